@@ -1,6 +1,8 @@
 import argparse
 import os
 import sys
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 
 from benchmark import data
@@ -13,16 +15,22 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; all by default")
     parser.add_argument("--repeat", type=int, default=5, help="the most runs of each process; it stops after 50 s")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the numbers of rows and tables")
-    parser.add_argument("--alone", action="store_true", help="leave out dlt, arrow-odbc and pyodbc")
+    parser.add_argument("--alone", action="store_true", help="leave out the other tools")
     parser.add_argument("--keep", action="store_true", help=f"keep the database {data.DATABASE} for the next run")
     given = parser.parse_args()
     if unknown := set(given.parts) - PARTS.keys():
         parser.error(f"there is no part named {', '.join(unknown)}")
-    if not (setting := os.environ.get("LAKEFERRY_TEST_MSSQL")):
-        sys.exit("Set LAKEFERRY_TEST_MSSQL to a server on which the login may create a database.")
+    with ExitStack() as opened:
 
-    with data.server(setting, given.keep) as server:
-        print(f"{os.cpu_count()} cores; Python {sys.version.split()[0]}; {server.version}\n")
+        @cache
+        def server() -> data.Server:
+            if not (setting := os.environ.get("LAKEFERRY_TEST_MSSQL")):
+                sys.exit("Set LAKEFERRY_TEST_MSSQL to a server on which the login may create a database.")
+            found = opened.enter_context(data.server(setting, given.keep))
+            print(f"| {found.version} | | | | | | |")
+            return found
+
+        print(f"{os.cpu_count()} cores; Python {sys.version.split()[0]}\n")
         print("| Work | Tool | Best s | Worst s | Runs | Peak MB | Output |")
         print("| --- | --- | ---: | ---: | ---: | ---: | --- |", flush=True)
         bench = Bench(server, Path(".tools/benchmark").resolve(), given.repeat, given.scale, given.alone)

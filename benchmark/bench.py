@@ -15,6 +15,8 @@ from benchmark.data import Server
 _OTHERS = Path(__file__).parent / "others"
 _ENOUGH_SECONDS = 50
 _QUIET = {"RUNTIME__DLTHUB_TELEMETRY": "false", "RUNTIME__LOG_LEVEL": "ERROR"}
+# Without the second, Sling would download DuckDB.
+_QUIET |= {"SLING_DISABLE_TELEMETRY": "true", "SLING_DUCKDB_COMPUTE": "false"}
 
 Check = Callable[[list[Path]], bool]
 """Gets the Parquet files that a process wrote."""
@@ -27,21 +29,28 @@ class Trial:
     command: Sequence[str]
     environ: Mapping[str, str]
     check: Check
-    prepare: Callable[[], None] = lambda: None
+    prepare: Callable[[], object] = lambda: None
     is_rival: bool = False
+    review: Callable[[list[Path]], str] = lambda _: ""
     seconds: list[float] = field(default_factory=list)
     peaks: list[float] = field(default_factory=list)
     is_right: bool = True
+    remark: str = ""
 
 
 @dataclass(frozen=True)
 class Bench:
-    server: Server
+    get_server: Callable[[], Server]
     home: Path
     repeat: int
     scale: float
     alone: bool
     workplace: str = "work"
+
+    @property
+    def server(self) -> Server:
+        """The T-SQL one."""
+        return self.get_server()
 
     @property
     def folder(self) -> Path:
@@ -73,6 +82,12 @@ class Bench:
         environ = {"SOURCE": source, "DLT_DATA_DIR": "state", **_QUIET}
         return Trial(work, tool, command, environ, check, is_rival=script != "fetch_only")
 
+    def program(self, work: str, tool: str, command: Sequence[str], source: str, check: Check) -> Trial:
+        """One that the same environment has installed."""
+        (program,) = sorted(path for path in (self.home / "env").rglob(command[0]) if path.is_file())[:1]
+        environ = {"SOURCE": source, "HOME": str(self.folder / "state"), **_QUIET}
+        return Trial(work, tool, [str(program), *command[1:]], environ, check, is_rival=True)
+
     def compare(self, *trials: Trial) -> None:
         """Whatever else the machine does only adds time, so the best time is printed, and the worst beside it."""
         chosen = [trial for trial in trials if not (self.alone and trial.is_rival)]
@@ -86,6 +101,7 @@ class Bench:
         for trial in trials:
             times = f"{min(trial.seconds):.1f} | {max(trial.seconds):.1f} | {len(trial.seconds)}"
             verdict = "right" if trial.is_right else "WRONG"
+            verdict += trial.remark and f"; {trial.remark}"
             print(f"| {trial.work} | {trial.tool} | {times} | {max(trial.peaks):.0f} | {verdict} |", flush=True)
 
     def step(self, trial: Trial) -> None:
@@ -100,9 +116,9 @@ class Bench:
         self.folder.mkdir(parents=True)
         trial.prepare()
         self.step(trial)
-        trial.is_right &= trial.check(
-            sorted(file for file in self.folder.rglob("*.parquet") if "state" not in file.parts)
-        )
+        files = sorted(file for file in self.folder.rglob("*.parquet") if "state" not in file.parts)
+        trial.is_right &= trial.check(files)
+        trial.remark = trial.review(files)
         shutil.rmtree(self.folder)
 
     def _run(self, command: Sequence[str], environ: Mapping[str, str]) -> tuple[float, float]:

@@ -34,6 +34,14 @@ def items(files: Sequence[Path], rows: int, copies: int = 1) -> bool:
     return bool(files) and _query(f"SELECT {_DIGEST} FROM landed", files) == expected
 
 
+def retyped(files: Sequence[Path]) -> str:
+    """Names the decimals and dates that have landed as something else."""
+    kinds = {name: kind.partition("(")[0] for name, (kind, _) in data.COLUMNS.items() if kind[:3] in ("dec", "dat")}
+    found = _query(f"SELECT {', '.join(f'typeof({name})' for name in kinds)} FROM landed LIMIT 1", files)
+    pairs = zip(kinds.values(), (each.lower() for each in found), strict=True)
+    return ", ".join(sorted({f"{kind} as {landed}" for kind, landed in pairs if not landed.startswith(kind)}))
+
+
 def small_tables(files: Sequence[Path], count: int) -> bool:
     right = "name = 'name ' || id AND price = id / 4 AND CAST(day AS date) = '2026-01-31'"
     found = len(files) == count and _query(f"SELECT count(*), count(DISTINCT id) FILTER ({right}) FROM landed", files)

@@ -13,6 +13,7 @@ from azure.storage.blob import BlobServiceClient
 from benchmark import checks, data
 from benchmark.bench import Bench, Check, Trial
 from benchmark.delta import delta, delta_aged, delta_big
+from benchmark.open_source import mariadb, open_source_memory, postgres
 from support import databases, servers
 from support.proxy import Proxy
 
@@ -133,9 +134,9 @@ def mixed(bench: Bench) -> None:
     """The slow table comes first, where its last run's time would put it."""
     count, rows, seconds = bench.scaled(500), bench.scaled(10 * MILLION), bench.scaled(20)
     many, settings, check_many = _small_tables(bench, count)
-    with servers.postgres() as port, databases.postgres_db(port) as postgres:
-        postgres.run(f"CREATE VIEW slow AS SELECT 1 AS id FROM pg_sleep({seconds})")
-        settings |= {"CONNECTIONS__ERP": bench.server.setting, "CONNECTIONS__SLOW": postgres.setting}
+    with servers.postgres() as port, databases.postgres_db(port) as db:
+        db.run(f"CREATE VIEW slow AS SELECT 1 AS id FROM pg_sleep({seconds})")
+        settings |= {"CONNECTIONS__ERP": bench.server.setting, "CONNECTIONS__SLOW": db.setting}
         waiting, busy = _row("slow", "public", "slow", "z"), _row("erp", "dbo", bench.server.items(rows), "z")
         replace(bench, repeat=min(bench.repeat, 2)).compare(
             bench.lakeferry(f"A table that waits {seconds} s", [waiting], settings, bool),
@@ -170,5 +171,20 @@ def staging(bench: Bench) -> None:
 
 PARTS = {
     part.__name__: part
-    for part in (million, big, memory, azurite, small, distance, mixed, staging, delta, delta_big, delta_aged)
+    for part in (
+        million,
+        big,
+        memory,
+        azurite,
+        small,
+        distance,
+        mixed,
+        staging,
+        delta,
+        delta_big,
+        delta_aged,
+        postgres,
+        mariadb,
+        open_source_memory,
+    )
 }

@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 from uuid import UUID
 
 import requests
@@ -15,6 +15,7 @@ from lakeferry.cli.terminal import say, say_table
 from lakeferry.config import sign_in
 from lakeferry.config.connections import Connection
 from lakeferry.control_table.rows import ingest_control, read_rows
+from lakeferry.engines.base import Access
 from lakeferry.engines.sqlserver import grants
 from lakeferry.ledger.tables import WRITABLE
 from lakeferry.model.redaction import hide
@@ -61,17 +62,19 @@ def _prepare(project: Project, outputs: Mapping[str, str], has_sample: bool) -> 
     return is_empty
 
 
-def _grant(project: Project, connection: Connection, role: grants.Role, outputs: Mapping[str, str]) -> None:
+def _grant(
+    project: Project, connection: Connection, role: Literal["control", "source"], outputs: Mapping[str, str]
+) -> None:
     name = outputs["IDENTITY_NAME"]
-    script = grants.script(name, UUID(outputs["IDENTITY_CLIENT_ID"]), role, [], WRITABLE)
+    script = grants.script(Access(name, UUID(outputs["IDENTITY_CLIENT_ID"]), role, [], WRITABLE))
     try:
         with project.services.pool.writing(connection) as database:
             # Only Azure SQL Database can parse the first statement, which makes the user.
             has_user = database.value(Sql("SELECT COUNT(*) FROM sys.database_principals WHERE name = ?", (name,)))
-            for statement in script.splitlines()[1 if has_user else 0 :]:
+            for statement in script[1 if has_user else 0 :]:
                 database.execute(statement)
     except LakeferryError as error:
-        say(f"{error}\nHave an administrator of {connection.place} run this there:\n\n{script}")
+        say(f"{error}\nHave an administrator of {connection.place} run this there:\n\n" + "\n".join(script))
     else:
         say(f"{name} has its access to {connection.place}.")
 

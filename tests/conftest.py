@@ -63,7 +63,15 @@ def postgres_port():
 
 @pytest.fixture(scope="session")
 def mariadb_port():
-    with servers.mariadb() as port:
+    with servers.mysql("mariadb") as port:
+        yield port
+
+
+@pytest.fixture(scope="session")
+def mysql_port():
+    if not servers.MYSQL.exists():
+        pytest.skip("MySQL itself is not installed; .ci/run installs it")
+    with servers.mysql("mysql") as port:
         yield port
 
 
@@ -77,8 +85,8 @@ def new_db(request, tmp_path):
                 return stack.enter_context(databases.sqlite_db(tmp_path / f"db{next(numbers)}.sqlite"))
             if engine == "postgres":
                 return stack.enter_context(databases.postgres_db(request.getfixturevalue("postgres_port")))
-            if engine == "mariadb":
-                return stack.enter_context(databases.mariadb_db(request.getfixturevalue("mariadb_port")))
+            if engine in ("mariadb", "mysql"):
+                return stack.enter_context(databases.mysql_db(engine, request.getfixturevalue(f"{engine}_port")))
             return stack.enter_context(databases.mssql_db(MSSQL)) if MSSQL else pytest.skip(NO_MSSQL)
 
         yield make
@@ -107,12 +115,17 @@ def sql_server(mssql):
     return mssql
 
 
-@pytest.fixture(params=["sqlite", "postgres", "mssql"])
+@pytest.fixture(params=["mariadb", "mysql"])
+def mysql(request, new_db):
+    return new_db(request.param)
+
+
+@pytest.fixture(params=["sqlite", "postgres", "mssql", "mariadb"])
 def source(request, new_db):
     return new_db(request.param)
 
 
-@pytest.fixture(params=["sqlite", "postgres", "mssql"])
+@pytest.fixture(params=["sqlite", "postgres", "mssql", "mariadb"])
 def target(request, new_db):
     return new_db(request.param)
 

@@ -13,12 +13,13 @@ from dlt.sources.sql_database import sql_database
 backend, *tables = sys.argv[1:]
 merges, backend = backend == "merge", backend.replace("merge", "connectorx")
 source = os.environ["SOURCE"]
-is_sqlite = source.startswith("sqlite:")
-engine = sa.create_engine(source if is_sqlite else f"mssql+pyodbc:///?odbc_connect={quote(source)}", max_overflow=-1)
+is_url = "://" in source
+url = source.replace("mysql:", "mysql+pymysql:") if is_url else f"mssql+pyodbc:///?odbc_connect={quote(source)}"
+engine = sa.create_engine(url, max_overflow=-1)
 # SQLAlchemy's query for foreign keys fails on Babelfish, and these tables have none.
 engine.dialect.get_multi_foreign_keys = lambda *_, **__: []  # type: ignore[method-assign]
 options = {}
-if backend == "connectorx":
+if backend == "connectorx" and not is_url:
     parts = {name.lower(): value.strip("{}") for name, value in re.findall(r"(\w+)=(\{.*?\}|[^;]*)", source)}
     login, host = f"{quote(parts['uid'])}:{quote(parts['pwd'])}", parts["server"].removeprefix("tcp:").replace(",", ":")
     secure = "" if parts.get("encrypt") == "no" else "?encrypt=true&trust_server_certificate=true"

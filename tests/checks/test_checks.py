@@ -140,7 +140,9 @@ def test_doctor_passes_a_sound_set_up_and_leaves_nothing(ferry, sqlite):
 
 def test_doctor_gives_each_fix(ferry, postgres):
     (ferry.folder / "a file").touch()
-    ferry.set(lake="a file", groups__2__schedule="hourly", connections__pg=postgres.setting.replace("PWD=", "PWD=x"))
+    ferry.set(
+        lake="a file", groups__2__schedule="hourly", connections__pg=postgres.setting.replace("ferry:", "ferry:x")
+    )
     ferry.add(None, "t")
 
     result = ferry.cli("doctor")

@@ -3,7 +3,6 @@
 import base64
 import json
 import struct
-import subprocess
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
@@ -37,7 +36,7 @@ def jwt(audience, lifetime):
 @pytest.fixture(autouse=True)
 def forget_credentials():
     yield
-    sign_in._sql_tokens.cache_clear()
+    sign_in._tokens.cache_clear()
 
 
 @pytest.fixture
@@ -62,9 +61,7 @@ def token_service():
 
 def test_managed_identity_writes_to_the_lake(ferry, sqlite, token_service):
     environ, asked = token_service
-    certificate, key = ferry.folder / "cert.pem", ferry.folder / "key.pem"
-    make = "openssl req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=tests -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*make.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    certificate, key = servers.certificate(ferry.folder)
     ferry.add(sqlite, small_table(sqlite))
     with servers.azurite("--oauth", "basic", "--cert", certificate, "--key", key) as (port, _):
         ferry.set(lake=f"https://127.0.0.1:{port}/lake")

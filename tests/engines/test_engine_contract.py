@@ -12,26 +12,33 @@ from lakeferry.model.sql import Sql, over
 from lakeferry.model.stopping import Stop
 from lakeferry.model.table import Table
 
-SERVERS = {"sqlite": "sqlite", "sqlserver": "mssql", "odbc:PostgreSQL": "postgres", "odbc:MariaDB": "mariadb"}
-SERVERS |= {"odbc:SQLite": "sqlite", "odbc": "sqlite"}
+SERVERS = [
+    ("sqlite", "sqlite"),
+    ("sqlserver", "mssql"),
+    ("postgres", "postgres"),
+    ("mysql", "mariadb"),
+    ("mysql", "mysql"),
+]
+SERVERS += [("odbc:SQLite", "sqlite"), ("odbc", "sqlite")]
 
 
 def test_every_engine_is_covered():
-    assert set(map(engine_named, SERVERS)) == set(map(engine_named, ENGINES))
+    assert dict(SERVERS).keys() == ENGINES.keys()
 
 
-@pytest.fixture(params=SERVERS)
+@pytest.fixture(params=SERVERS, ids=" on ".join)
 def source(request, new_db, monkeypatch):
-    db = new_db(SERVERS[request.param])
+    name, server = request.param
+    db = new_db(server)
     db.run("CREATE TABLE t (b integer NOT NULL, a integer NOT NULL, label varchar(9), PRIMARY KEY (a, b))")
     db.run("INSERT INTO t VALUES (1, 1, 'x'), (2, 1, NULL), (3, 2, '')")
     setting = db.setting
-    if request.param.startswith("odbc"):
+    if name.startswith("odbc"):
         setting = setting.replace("sqlite:///", "Driver=SQLite3;Database=")
-    if request.param == "odbc":
+    if name == "odbc":
         monkeypatch.delitem(ENGINES, "odbc:SQLite")
     with closing(Pool()) as pool, pool.reading(parse_connection(setting, "X"), Stop()) as engine:
-        assert type(engine) is engine_named(request.param)
+        assert type(engine) is engine_named(name)
         engine.db, engine.table = db, Table(db.schema, "t")
         engine.query = Sql(f"SELECT * FROM {engine.qualified(engine.table)}")
         yield engine
@@ -85,3 +92,18 @@ def test_failures_are_lakeferrys_and_a_stop_ends_the_work(source):
     source.stop.request(Cancelled("stopped"))
     with pytest.raises(Cancelled):
         source.rows(source.query)
+
+
+def test_a_read_sees_one_snapshot(source):
+    if source.db.engine not in ("postgres", "mariadb", "mysql"):
+        pytest.skip("a snapshot is this database's own setting")
+    columns = source.describe(source.table)
+    source.db.run("DELETE FROM t")
+    assert sum(map(len, source.read(source.query, columns))) == 3
+
+
+def test_a_question_mark_in_a_name_or_a_text_is_no_parameter(source):
+    query = Sql(
+        f"SELECT '?''?%s' AS {source.quote('?')}, label FROM {source.qualified(source.table)} WHERE label = ?", ("x",)
+    )
+    assert list(map(tuple, source.rows(query))) == [("?'?%s", "x")]

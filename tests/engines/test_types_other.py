@@ -36,28 +36,67 @@ def test_sqlite_value_lands(ferry, sqlite, kind, literal, parquet_type, value):
     assert (ferry.types(files), ferry.query(files)) == ({"c": parquet_type}, [(value,), (None,)])
 
 
-@pytest.mark.parametrize(
-    ("kind", "literal"),
-    [
-        ("INTEGER", "1.5"),
-        ("INTEGER", "'one'"),
-        ("NUMERIC(10,2)", "0.1 + 0.2"),
-        ("NUMERIC(3,2)", "10"),
-        ("BOOLEAN", "2"),
-        ("TEXT", "x'41'"),
-        ("TEXT", "CAST(x'ff' AS TEXT)"),
-        ("DATE", "'2026-01-31 10:00'"),
-        ("DATE", "'2026-02-30'"),
-        ("DATETIME", "1700000000"),
-        ("DATETIME", "'2026-01-31 10:00:00+02:00'"),
-        ("DATETIME", "'2026-01-31 10:00:00.1234567'"),
-        ("", "1), ('a'"),
-        ("", "0.5), (9007199254740993"),
-    ],
-)
-def test_sqlite_value_that_does_not_fit_names_its_column(ferry, sqlite, kind, literal):
-    land(ferry, sqlite, kind, literal)
-    assert "olumn 'c'" in ferry.error()
+STRAYS = [
+    ("INTEGER", "1.5", None),
+    ("INTEGER", "'one'", None),
+    ("REAL", "''", None),
+    ("NUMERIC(10,2)", "0.30000000000000004", "0.30"),
+    ("NUMERIC(3,2)", "10", None),
+    ("BOOLEAN", "2", None),
+    ("BOOLEAN", "'t'", "true"),
+    ("TEXT", "X'41'", None),
+    ("TEXT", "CAST(X'FF' AS TEXT)", None),
+    ("BLOB", "'it''s'", None),
+    ("DATE", "'2026-01-31 10:00'", "2026-01-31"),
+    ("DATE", "'2026-02-30'", None),
+    ("DATETIME", "1700000000", "2023-11-14 22:13:20"),
+    ("DATETIME", "1700000000500", "2023-11-14 22:13:20.5"),
+    ("DATETIME", "20260131", None),
+    ("DATETIME", "'2026-01-31 10:00:00+02:00'", "2026-01-31 08:00:00"),
+    ("DATETIME", "'2026-01-31 10:00:00.1234567'", "2026-01-31 10:00:00.123456"),
+]
+
+
+def test_sqlite_as_applications_write_it_lands_and_goes_back(ferry, sqlite, new_db):
+    names, back = [f"c{n}" for n in range(len(STRAYS))], new_db("sqlite")
+    sqlite.run(
+        f"CREATE TABLE t (id INTEGER PRIMARY KEY, {', '.join(f'c{n} {case[0]}' for n, case in enumerate(STRAYS))}, any)"
+    )
+    sqlite.run(
+        f"INSERT INTO t VALUES (1, {', '.join(case[1] for case in STRAYS)}, 1)",
+        "INSERT INTO t (id, any) VALUES (2, '1')",
+    )
+    ferry.add(sqlite, "t"), ferry.stage(sqlite, "t", back)
+
+    files = ferry.load().entities[0]["files"]
+
+    for name, (_, literal, nearest) in zip(names, STRAYS, strict=True):
+        assert ferry.query(files, f"SELECT {name}::text, {name}__text FROM f ORDER BY id") == [
+            (nearest, literal),
+            (None, None),
+        ]
+    assert ferry.query(files, 'SELECT "any", any__text FROM f ORDER BY id') == [("1", "1"), ("1", None)]
+    stored = f"SELECT {', '.join(f'typeof({name}), hex({name})' for name in [*names, 'any'])} FROM t"
+    assert back.rows(stored) == sqlite.rows(stored)
+    assert "Verified 2 of 2" in ferry.cli("verify", 1).out
+
+
+def test_sqlite_epochs_serve_as_a_watermark(ferry, sqlite):
+    sqlite.run(
+        "CREATE TABLE t (id INTEGER PRIMARY KEY, at DATETIME NOT NULL)", "INSERT INTO t VALUES (1, '2023-01-01')"
+    )
+    ferry.add(sqlite, "t", load_type="watermark", watermark_column="at")
+    for row in ("(2, 1700000000)", "(3, 1710000000000)", "(4, '2024-06-01')"):
+        ferry.load()
+        sqlite.run(f"INSERT INTO t VALUES {row}")
+    assert (ferry.load().one["rows"], ferry.current(columns="id")) == (1, [(1,), (2,), (3,), (4,)])
+
+
+def test_sqlite_index_of_a_virtual_table_is_not_proposed(ferry, sqlite):
+    sqlite.run("CREATE VIRTUAL TABLE notes USING fts5(body)")
+    ferry.connect("erp", sqlite)
+    proposed = ferry.cli("discover", "erp").out
+    assert ",notes," in proposed and "notes_" not in proposed
 
 
 def test_sqlite_untyped_column_is_typed_by_all_its_rows(ferry, sqlite):
@@ -110,21 +149,6 @@ def test_postgres_values_land(ferry, postgres):
     ]
 
 
-@pytest.mark.parametrize(
-    ("kind", "literal"),
-    [
-        ("timestamp", "'infinity'"),
-        ("date", "'0044-03-15 BC'"),
-        ("numeric", "'NaN'"),
-        ("numeric", "1e-19"),
-        ("int[]", "'{1}'"),
-    ],
-)
-def test_postgres_value_that_cannot_land_names_its_column(ferry, postgres, kind, literal):
-    land(ferry, postgres, kind, literal)
-    assert "Column 'c'" in ferry.error()
-
-
 def test_another_odbc_driver_loads_in_chunks_and_by_wildcard(ferry, sqlite):
     sqlite.run("CREATE TABLE t (id integer PRIMARY KEY, name varchar(20), size double, day date)")
     sqlite.insert("t", [(1, "a", 0.5, "2026-01-31"), (2, None, None, None), (3, "c", 2.0, "2026-02-01")])
@@ -142,8 +166,8 @@ def test_missing_odbc_driver_lists_those_installed(ferry):
     assert "Drivers found: " in ferry.error()
 
 
-def test_mariadb_values_land(ferry, new_db):
-    db = new_db("mariadb")
+def test_mysql_values_land(ferry, mysql):
+    db = mysql
     cases = [
         ("tinyint(1)", "5", 5), ("tinyint unsigned", "255", 255), ("mediumint unsigned", "16777215", 16777215),
         ("int unsigned", "3349714808", 3349714808), ("int(10) zerofill", "7", 7), ("year", "2020", 2020),
@@ -153,7 +177,7 @@ def test_mariadb_values_land(ferry, new_db):
         ("date", "'2026-01-31'", date(2026, 1, 31)), ("datetime(6)", "'2026-01-31 10:00:00.000001'", datetime(2026, 1, 31, 10, 0, 0, 1)),
         ("time", "'-01:00:00'", "-01:00:00"), ("time", "'838:59:59'", "838:59:59"), ("time(3)", "'10:00:00.5'", "10:00:00.500"),
         ("varchar(9)", "_utf8mb4 x'F09F988000C3A9'", "😀\0é"), ("text charset latin1", "_latin1 x'E9'", "é"), ("varchar(3)", "''", ""),
-        ("enum('a')", "'a'", "a"), ("set('a','b')", "'a,b'", "a,b"), ("json", "'{}'", "{}"), ("inet6", "'::1'", "::1"),
+        ("enum('a')", "'a'", "a"), ("set('a','b')", "'a,b'", "a,b"), ("json", "'{}'", "{}"),
         ("binary(3)", "x'00ff'", b"\0\xff\0"), ("blob", "x''", b""),
     ]  # fmt: skip
     db.run(f"CREATE TABLE t (id int PRIMARY KEY, {', '.join(f'c{n} {case[0]}' for n, case in enumerate(cases))})")
@@ -170,25 +194,19 @@ def through_odbc(ferry, sqlite):
 
 
 @pytest.mark.parametrize(
-    ("engine", "kind", "literal"),
+    ("kind", "literal"),
     [
-        ("mariadb", "date", "'0000-00-00'"),
-        ("mariadb", "date", "'2026-00-10'"),
-        ("mariadb", "datetime", "'0000-00-00'"),
-        ("mariadb", "bigint unsigned", "18446744073709551615"),
-        ("mariadb", "decimal(65,30)", "1"),
-        ("sqlite", "integer", "'abc'"),
-        ("sqlite", "integer", "1.5"),
-        ("sqlite", "boolean", "2"),
-        ("sqlite", "date", "'x'"),
-        ("sqlite", "date", "'2026-01-31 10:00'"),
-        ("sqlite", "time", "'10:00:00.5'"),
-        ("sqlite", "datetime", "'2026-01-31 10:00:00.1234567'"),
+        ("integer", "'abc'"),
+        ("integer", "1.5"),
+        ("boolean", "2"),
+        ("date", "'x'"),
+        ("date", "'2026-01-31 10:00'"),
+        ("time", "'10:00:00.5'"),
+        ("datetime", "'2026-01-31 10:00:00.1234567'"),
     ],
 )
-def test_value_that_an_odbc_driver_would_alter_names_its_column(ferry, new_db, engine, kind, literal):
-    db = new_db(engine)
-    land(ferry, through_odbc(ferry, db) if engine == "sqlite" else db, kind, literal)
+def test_value_that_an_odbc_driver_would_alter_names_its_column(ferry, sqlite, kind, literal):
+    land(ferry, through_odbc(ferry, sqlite), kind, literal)
     assert "Column 'c'" in ferry.error()
 
 
@@ -205,9 +223,9 @@ def test_another_odbc_driver_alters_no_value(ferry, sqlite, kind, literal, value
     assert ferry.query(ferry.load().one["files"]) == [(value,), (None,)]
 
 
-@pytest.mark.parametrize(("kind", "literal"), [("int unsigned", "3349714808"), ("date", "'0000-00-00'")])
-def test_verify_does_not_take_the_drivers_word(ferry, new_db, monkeypatch, kind, literal):
+@pytest.mark.parametrize(("kind", "literal"), [("integer", "3349714808")])
+def test_verify_does_not_take_the_drivers_word(ferry, sqlite, monkeypatch, kind, literal):
     monkeypatch.setattr(Odbc, "_selected", lambda database, query, column: [database.quote(column.name)])
-    land(ferry, new_db("mariadb"), kind, literal)
+    land(ferry, through_odbc(ferry, sqlite), kind, literal)
     ferry.load()
     assert "The server counts" in ferry.cli("verify", 1).out

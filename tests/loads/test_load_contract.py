@@ -41,7 +41,7 @@ def reader(request, ferry, new_db, monkeypatch):
             services.pool.reading(services.settings.connection("erp")) as source,
             closing(LandedHashes(pages)) as hashes,
         ):
-            selection = resuming.selected(services, source, target.entity, None)
+            selection = resuming.selected(services, target, source, None, ())
             checked = target.load.check(selection, position)
             extract = target.load.extract(selection, Start(clock.now(), position, hashes))
             batches = list(extract.batches)

@@ -43,6 +43,10 @@ class Db:
             )
         if self.engine == "mariadb":
             return f"(SELECT CAST(seq AS SIGNED) AS n FROM seq_1_to_{count}) s"
+        if self.engine == "mysql":
+            return (
+                f"(WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM r WHERE n < {count}) SELECT n FROM r) s"
+            )
         if self.engine == "postgres":
             return f"generate_series(1, {count}) s(n)"
         places = range(len(str(count - 1)))
@@ -52,9 +56,11 @@ class Db:
 
     @property
     def timestamp(self):
-        return {"sqlite": "DATETIME", "postgres": "timestamp", "mariadb": "datetime(6)", "mssql": "datetime2(6)"}[
-            self.engine
-        ]
+        return {"sqlite": "DATETIME", "postgres": "timestamp", "mssql": "datetime2(6)"}.get(self.engine, "datetime(6)")
+
+    @property
+    def is_mysql(self):
+        return self.engine in ("mysql", "mariadb")
 
     @property
     def is_babelfish(self):
@@ -62,18 +68,18 @@ class Db:
 
     @property
     def port(self):
-        return int(re.search(r"(?i)(?:Port=|Server=[^;]*,)(\d+)", self.setting)[1])
+        return int(re.search(r"(?i)(?:@[\d.]+:|Server=[^;]*,)(\d+)", self.setting)[1])
 
     def as_reader(self):
         """The setting for a new PostgreSQL role, `reader`, which may read the tables that there are now."""
         self.reader = f"r{uuid.uuid4().hex}"
         self.run(f"CREATE ROLE {self.reader} LOGIN PASSWORD '{POSTGRES_PASSWORD}'")
         self.run(f"GRANT SELECT ON ALL TABLES IN SCHEMA public TO {self.reader}")
-        return self.setting.replace("UID=ferry", f"UID={self.reader}")
+        return self.setting.replace("//ferry:", f"//{self.reader}:")
 
     def through(self, port):
         """The setting, led through a proxy."""
-        return re.sub(rf"(?<=[=,]){self.port}\b", str(port), self.setting, count=1)
+        return re.sub(rf"(?<=[:,]){self.port}\b", str(port), self.setting, count=1)
 
     def close(self):
         self._own.close()
@@ -95,20 +101,22 @@ def postgres_db(port):
     server = f"Driver={{PostgreSQL Unicode}};Server=127.0.0.1;Port={port};UID=ferry;PWD={POSTGRES_PASSWORD};CommLog=0"
     with closing(pyodbc.connect(f"{server};Database=postgres", autocommit=True)) as admin:
         admin.execute(f"CREATE DATABASE {name}")
-        setting = f"{server};Database={name}"
-        with closing(Db("postgres", setting, "public", lambda: pyodbc.connect(setting, autocommit=True))) as db:
+        url, odbc = f"postgresql://ferry:{POSTGRES_PASSWORD}@127.0.0.1:{port}/{name}", f"{server};Database={name}"
+        with closing(Db("postgres", url, "public", lambda: pyodbc.connect(odbc, autocommit=True))) as db:
+            db.odbc = odbc
             yield db
         admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 @contextmanager
-def mariadb_db(port):
+def mysql_db(engine, port):
     name, server = f"t{uuid.uuid4().hex}", f"Driver={{MariaDB Unicode}};Server=127.0.0.1;Port={port};UID=root"
     with closing(pyodbc.connect(server, autocommit=True)) as admin:
         admin.execute(f"CREATE DATABASE {name} CHARACTER SET utf8mb4")
-    setting = f"{server};Database={name}"
-    with closing(Db("mariadb", setting, name, lambda: pyodbc.connect(setting, autocommit=True))) as db:
-        db.run("SET sql_mode = ''")
+    url, odbc = f"mysql://root@127.0.0.1:{port}/{name}", f"{server};Database={name}"
+    with closing(Db(engine, url, name, lambda: pyodbc.connect(odbc, autocommit=True))) as db:
+        db.odbc = odbc
+        db.run("SET sql_mode = '', time_zone = '+00:00'")
         yield db
 
 

@@ -65,7 +65,7 @@ def storage_connection(port):
 
 
 @contextmanager
-def postgres():
+def postgres(*settings):
     programs = Path(_program("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))).parent
     port, user = free_port(), "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
     with tempfile.TemporaryDirectory() as folder:
@@ -78,7 +78,7 @@ def postgres():
             subprocess.run(command, cwd=folder, user=user, check=True, stdout=subprocess.DEVNULL)
 
         call("initdb", "-U", "ferry", "--pwfile=password", "-A", "password", "-E", "UTF8", "--no-locale", "--no-sync")
-        options = f"-p {port} -h 127.0.0.1 -k '' -c fsync=off"
+        options = f"-p {port} -h 127.0.0.1 -k '' -c fsync=off {' '.join(f'-c {each}' for each in settings)}"
         call("pg_ctl", "-w", "-l", "log", "-o", options, "start")
         try:
             yield port
@@ -86,27 +86,35 @@ def postgres():
             call("pg_ctl", "-m", "immediate", "stop")
 
 
+MYSQL = ROOT / ".tools/mysql/bin/mysqld"
+
+
 @contextmanager
-def mariadb():
-    port, user = free_port(), "nobody" if os.geteuid() == 0 else None
+def mysql(engine, *options):
+    """MariaDB or MySQL itself, in a zone that is not UTC."""
+    port, user = free_port(), ["--user=root"] * (os.geteuid() == 0)
     with tempfile.TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, user)
-        own = ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=4M", "--innodb-flush-method=nosync"]
-        quiet = {"user": user, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        subprocess.run(
-            [_program("mariadb-install-db"), *own, "--auth-root-authentication-method=normal"], check=True, **quiet
-        )
-        server = [
-            _program("mariadbd", "/usr/sbin"),
-            *own,
-            f"--socket={folder}/socket",
-            f"--port={port}",
-            "--bind-address=127.0.0.1",
-        ]
-        with subprocess.Popen(server, **quiet) as process:
+        own = ["--no-defaults", f"--datadir={folder}/data", "--innodb-flush-method=nosync", *user]
+        if engine == "mariadb":
+            own.append("--innodb-log-file-size=16M")
+            call(_program("mariadb-install-db"), *own, "--auth-root-authentication-method=normal", "--skip-test-db")
+            server = [_program("mariadbd", "/usr/sbin"), *own]
+        else:
+            server = [MYSQL, *own, "--skip-log-bin", "--mysqlx=off", "--cte-max-recursion-depth=100000000"]
+            call(*server, "--initialize-insecure")
+        server += [f"--socket={folder}/socket", f"--port={port}", "--bind-address=127.0.0.1"]
+        server += ["--default-time-zone=+09:00", "--max-allowed-packet=128M", *options]
+        with subprocess.Popen(server, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
             try:
                 wait_until(lambda: listens(port))
                 yield port
             finally:
                 process.kill()
+
+
+def certificate(folder, name="IP:127.0.0.1"):
+    """A self-signed one, and its key."""
+    files = folder / "cert.pem", folder / "key.pem"
+    make = f"openssl req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=tests -addext subjectAltName={name}"
+    call(*make.split(), "-out", files[0], "-keyout", files[1])
+    return files

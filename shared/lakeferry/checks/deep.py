@@ -9,7 +9,7 @@ from lakeferry.checks.doctor import Trial
 from lakeferry.checks.scratch import UNFIT, Scratch, scratch
 from lakeferry.config.connections import Connection
 from lakeferry.config.settings import connection_key
-from lakeferry.config.sign_in import sql_login_attributes
+from lakeferry.config.sign_in import token_for
 from lakeferry.control_table import procedure
 from lakeferry.control_table.checking import containers, target_of
 from lakeferry.control_table.rows import Row
@@ -109,7 +109,7 @@ def _procedure(batch: Batch, entity_id: int) -> str:
 
 
 def _token(connection: Connection) -> str:
-    return "issued" if sql_login_attributes(connection) else "none needed"
+    return "issued" if token_for(connection) else "none needed"
 
 
 def _hard_values(services: Services, name: str) -> str:

@@ -19,6 +19,7 @@ def discover(services: Services, system: str, target_type: str) -> tuple[list[Ro
     """Also gives the tables that no row can name."""
     with services.pool.reading(services.settings.connection(system)) as source:
         tables = sorted(table for table in source.tables() if table.name.casefold() not in OWN_TABLES)
+        tables = [table for table in tables if source.home_schema() in (None, table.schema)]
         counts, versions, tracked = source.row_counts(), source.rowversions(), source.tracked_tables()
         keys = source.primary_keys(tables)
     unnamed = [table for table in tables if any("*" in name or name != name.strip() for name in table)]

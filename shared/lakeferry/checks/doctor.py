@@ -63,7 +63,7 @@ def _trials(services: Services, rows: list[control_rows.Row]) -> Iterator[Trial]
     for number, group in sorted(settings.groups.items()):
         if group.schedule:
             yield f"group {number} schedule", partial(_schedule, services, number)
-    yield "ODBC drivers", partial(_drivers, services)
+    yield "drivers", partial(_drivers, services)
     for name in sorted({*settings.connections, *sources, *targets}):
         yield f"connection {name}", partial(_connection, services, name, name in targets - sources)
     for container in sorted(containers(rows)) if rows else ["landing"]:

@@ -21,6 +21,8 @@ class Tally:
     def counting(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:
             for column in self._selection.columns:
+                if column.spills:
+                    continue
                 values = batch[column.name]
                 self._given[column.name, "IS NULL"] += values.null_count
                 if column.kind is Kind.INTEGER:
@@ -32,10 +34,11 @@ class Tally:
 
     def disputes(self) -> list[str]:
         source, asked, found = self._selection.source, list(self._given), []
+        columns = {column.name: column for column in self._selection.columns}
         for start in range(0, len(asked), _AT_ONCE):
             tests = asked[start : start + _AT_ONCE]
             sums = ", ".join(
-                f"SUM(CAST(CASE WHEN {source.quote(name)} {test} THEN 1 ELSE 0 END AS DECIMAL(19, 0)))"
+                f"SUM(CAST(CASE WHEN {source.comparable(columns[name])} {test} THEN 1 ELSE 0 END AS DECIMAL(19, 0)))"
                 for name, test in tests
             )
             for (name, test), count in zip(tests, source.rows(over(self._selection.query, sums))[0], strict=True):

@@ -57,7 +57,8 @@ def _check(
             unreachable[connection.setting] = str(error)
             raise
         extract = Extract(
-            resuming.selected(services, source, entity, None), mode="baseline" if target.load.is_incremental else "full"
+            resuming.selected(services, target, source, None, known.spilled),
+            mode="baseline" if target.load.is_incremental else "full",
         )
         with _noted(finding):
             extract.selection.key()

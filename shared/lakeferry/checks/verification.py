@@ -26,8 +26,12 @@ def verify(services: Services, listed: Listed, known: EntityState) -> Verdict:
         target = services.target(listed.entity)
         if not known.loaded_at or (target.load.is_incremental and not known.checkpoint):
             raise LakeferryError("It has not been loaded, or has been reset since. Run its group first.")
-        with ExitStack() as opened:
-            return _Verification(target).run(services, known, opened)
+
+        def compared(spilled: set[str]) -> Verdict:
+            with ExitStack() as opened:
+                return _Verification(target).run(services, known.model_copy(update={"spilled": spilled}), opened)
+
+        return resuming.as_values_need(target, known.spilled, compared)
     except Exception as error:
         return Verdict(listed.name, "Failed", [str(events.classified(error))])
 
@@ -43,7 +47,7 @@ class _Verification:
         window, position = target.landed_window(known), resuming.position(target, known)
         source = opened.enter_context(services.pool.reading(services.settings.connection(entity.source_system)))
         start = Start(clock.now(), position, opened.enter_context(closing(resuming.landed_hashes(target, known))))
-        next_load = self._load.extract(resuming.selected(services, source, entity, window), start)
+        next_load = self._load.extract(resuming.selected(services, target, source, window, known.spilled), start)
         selection, key = next_load.selection, next_load.selection.key()
         comparison = opened.enter_context(closing(Comparison([column.name for column in key])))
         landed = target.read_back(next_load, known, opened)

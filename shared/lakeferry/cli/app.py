@@ -97,15 +97,21 @@ def grants(
     identity: Annotated[str, typer.Argument(metavar="IDENTITY", help="The managed identity's name.")],
     on: Annotated[Literal["control", "source", "target"], typer.Option(help="What the database is to the app.")],
     client_id: Annotated[UUID | None, typer.Option(help="The identity's client id.")] = None,
-    schemas: Annotated[list[str] | None, typer.Option("--schema", help="A target's schema; may be repeated.")] = None,
+    schemas: Annotated[
+        list[str] | None, typer.Option("--schema", help="A schema that it needs; may be repeated.")
+    ] = None,
+    engine: Annotated[
+        Literal["sqlserver", "postgres", "mysql"], typer.Option(help="The kind of server.")
+    ] = "sqlserver",
 ) -> None:
-    """Print the T-SQL that gives the app's identity its access to a database."""
-    from lakeferry.engines.sqlserver.grants import script
+    """Print the SQL that gives the app's identity its access to a database."""
+    from lakeferry.engines import engine_named
+    from lakeferry.engines.base import Access
     from lakeferry.ledger.tables import WRITABLE
 
-    if (on == "target") != bool(schemas):
+    if on == "target" and not schemas:
         raise Refused("--schema goes with --on target, which needs at least one.")
-    print(script(identity, client_id, on, schemas or [], WRITABLE), end="")
+    print(*engine_named(engine).grants(Access(identity, client_id, on, schemas or [], WRITABLE)), sep="\n")
 
 
 @app.command()

@@ -1,9 +1,11 @@
-"""Reads a connection setting: `sqlite:///path`, or a connection string in ODBC or ADO.NET form."""
+"""Reads a connection setting: a URL, libpq's keywords, or a connection string in ODBC or ADO.NET form."""
 
+import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from lakeferry.config import open_source
 from lakeferry.model.errors import Refused
 from lakeferry.model.redaction import hide, holds_secret
 
@@ -53,19 +55,40 @@ class Connection:
     login_seconds: int = 30
     is_file: bool = False
 
+    @property
+    def keywords(self) -> dict[str, str]:
+        """For PostgreSQL and MySQL, under libpq's names."""
+        found: dict[str, str] = json.loads(self.address)
+        return found
+
 
 def parse_connection(text: str, setting: str) -> Connection:
     if text.lower().startswith("sqlite:///") and text[10:] and not holds_secret(text):
         path = str(Path(text[10:]).expanduser().resolve())
         return Connection("sqlite", path, path, setting, is_file=True)
+    if found := open_source.from_text(text, setting):
+        return _open_source(found, setting)
     pairs = _pairs(text, setting)
     for key, value in pairs.items():
         if _SECRET_KEYS.search(key):
             hide(value)
-    if "dsn" in pairs or not _MICROSOFT_DRIVER.search(pairs.get("driver", "sql server")):
-        place = "/".join(pairs.get(key, "") for key in ("dsn", "server", "servername", "port", "database"))
-        return Connection("odbc", text, place, setting)
-    return _sql_server(pairs, setting)
+    is_odbc = "dsn" in pairs or not _MICROSOFT_DRIVER.search(pairs.get("driver", "sql server"))
+    place = "/".join(pairs.get(key, "") for key in ("dsn", "server", "servername", "port", "database"))
+    if found := open_source.from_pairs(pairs, setting):
+        return _open_source(found, setting, place if is_odbc else None)
+    return Connection("odbc", text, place, setting) if is_odbc else _sql_server(pairs, setting)
+
+
+def _open_source(found: open_source.Server, setting: str, place: str | None = None) -> Connection:
+    keywords, uses_token = open_source.secured(found, setting)
+    seconds = _seconds(keywords.pop("connect_timeout", "30"), setting)
+    return Connection(found.engine, json.dumps(keywords), place or found.place, setting, uses_token, None, seconds)
+
+
+def _seconds(timeout: str, setting: str) -> int:
+    if not timeout.isdecimal():
+        raise Refused(f"{setting}: the connection timeout must be a whole number of seconds.")
+    return int(timeout)
 
 
 def _pairs(text: str, setting: str) -> dict[str, str]:
@@ -75,7 +98,7 @@ def _pairs(text: str, setting: str) -> dict[str, str]:
         pair = _PAIR.match(text, position)
         if not pair or "://" in pair[1]:
             raise Refused(
-                f"{setting} is not a connection: give sqlite:///path or a connection string such as "
+                f"{setting} is not a connection: give a sqlite:///, postgresql:// or mysql:// URL, or a string such as "
                 "Server=tcp:name.database.windows.net,1433;Database=db. Put a value that holds ';' in braces."
             )
         closer = {2: "}", 3: '"', 4: "'"}.get(pair.lastindex or 0, "")
@@ -98,9 +121,7 @@ def _sql_server(pairs: dict[str, str], setting: str) -> Connection:
             )
     if not odbc.get("Server"):
         raise Refused(f"{setting} names no server. Add Server=<host>, or Driver={{...}} for another database.")
-    timeout = odbc.pop("Timeout", "30")
-    if not timeout.isdecimal():
-        raise Refused(f"{setting}: the connection timeout must be a whole number of seconds.")
+    timeout = _seconds(odbc.pop("Timeout", "30"), setting)
     if odbc.get("Trusted_Connection", "").lower() == "no":
         del odbc["Trusted_Connection"]
     method = odbc.pop("Authentication", "").replace(" ", "")
@@ -118,7 +139,7 @@ def _sql_server(pairs: dict[str, str], setting: str) -> Connection:
         setting,
         uses_token,
         client_id,
-        int(timeout),
+        timeout,
     )
 
 

@@ -52,6 +52,10 @@ class Settings(BaseModel):
         """Checked on use, so that a bad schedule stops its own group alone."""
         return parse_schedule(group, self.group(group).schedule)
 
+    def readers(self, system: str, wanted: int) -> int:
+        """How many connections one copy may have."""
+        return min(wanted, self.connection_caps.get(connection_key(system), wanted))
+
     def connection(self, name: str) -> Connection:
         key = connection_key(name)
         if holds_secret(name):

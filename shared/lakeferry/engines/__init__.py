@@ -7,11 +7,10 @@ from lakeferry.engines.base import Engine
 ENGINES = {
     "sqlite": "lakeferry.engines.sqlite.engine:Sqlite",
     "sqlserver": "lakeferry.engines.sqlserver.engine:SqlServer",
+    "postgres": "lakeferry.engines.postgres.engine:Postgres",
+    "mysql": "lakeferry.engines.mysql.engine:MySql",
     "odbc": "lakeferry.engines.odbc.engine:Odbc",
-    # An ODBC connection goes on to one of these, by the name that its server gives.
-    "odbc:PostgreSQL": "lakeferry.engines.postgres.engine:Postgres",
-    "odbc:MySQL": "lakeferry.engines.mysql.engine:MySql",
-    "odbc:MariaDB": "lakeferry.engines.mysql.engine:MySql",
+    # An ODBC connection goes on to this, by the name that its server gives.
     "odbc:SQLite": "lakeferry.engines.sqlite.over_odbc:SqliteOverOdbc",
 }
 

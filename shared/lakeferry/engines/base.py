@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+from uuid import UUID
 
 import pyarrow as pa
 
 from lakeferry.config.connections import Connection
 from lakeferry.model.columns import Column, Kind
-from lakeferry.model.errors import LakeferryError
+from lakeferry.model.errors import LakeferryError, Refused
 from lakeferry.model.fragments import Lexicon, uses_window
 from lakeferry.model.sql import Sql, over
 from lakeferry.model.stopping import Stop
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 BATCH_BYTES = 8 << 20
 BATCH_ROWS = 8192
+BLOCK_BYTES = 2 << 20
+"""Of a server's own text, decoded at once."""
 _FEWEST_ROWS = 1024
 
 
@@ -42,6 +45,15 @@ class Scan(NamedTuple):
     order: Sequence[str] = ()
     finder: str = ""
     """The hint that finds keys by the column that was asked about. A row can only move up in that index."""
+
+
+class Access(NamedTuple):
+    identity: str
+    client_id: UUID | None
+    role: Literal["control", "source", "target"]
+    schemas: Sequence[str]
+    ledger: Sequence[str]
+    """The tables that a run writes in the control database."""
 
 
 class Engine(ABC):
@@ -74,6 +86,11 @@ class Engine(ABC):
     def drivers(cls) -> list[str] | None:
         """Those installed, or None if it needs none. Raises if a library is missing."""
         return None
+
+    @classmethod
+    def grants(cls, access: Access) -> list[str]:
+        """The statements that give an Entra identity what a run needs, and no more."""
+        raise Refused("That kind of database has no Entra sign-in.")
 
     @classmethod
     def uses_window(cls, filter_clause: str | None) -> bool:
@@ -124,6 +141,22 @@ class Engine(ABC):
                 # Every driver would end the result here as if it were complete.
                 raise AssertionError("A statement was run while a result was being read.")
 
+    def slices(self, table: Table, count: int) -> list[Sql]:
+        """Conditions that part a big table for `read_together`. None where connections cannot share a snapshot."""
+        return []
+
+    def read_together(self, queries: Sequence[Sql], columns: Sequence[Column]) -> Iterator[pa.RecordBatch]:
+        """Each query on a connection of its own, and all on this one's snapshot."""
+        raise NotImplementedError
+
+    def for_sql(self, column: Column, is_same_engine: bool) -> Column:
+        """The column as it is read for a SQL target, or back from one."""
+        return column
+
+    def in_utc(self, column: Column, moment: datetime) -> datetime:
+        """One of a column's times, from the zone of a session that has set none."""
+        return moment
+
     def fingerprint(self, query: Sql, columns: Sequence[Column]) -> str:
         """Equal for two results only if they hold the same rows. It costs less than landing them."""
         digest = hashlib.sha256()
@@ -152,6 +185,10 @@ class Engine(ABC):
         # Drivers bind no whole number past 64 bits.
         return Sql("?", (value,)) if abs(value) < 2**63 else Sql(f"{value:d}")
 
+    def home_schema(self) -> str | None:
+        """Where schemas are whole databases: the one that the connection names."""
+        return None
+
     def primary_keys(self, tables: Sequence[Table]) -> dict[Table, list[str]]:
         """Of at least those tables that have one. A server that can tell them all in one query does."""
         return {table: self.primary_key(table) for table in tables}
@@ -176,7 +213,9 @@ class Engine(ABC):
         raise NotImplementedError
 
     def writer(self) -> "Writer":
-        raise LakeferryError(f"{self.connection.setting} cannot be a target: use SQL Server, PostgreSQL or SQLite.")
+        raise LakeferryError(
+            f"{self.connection.setting} cannot be a target: use SQL Server, PostgreSQL, MySQL or SQLite."
+        )
 
     def change_log(self, table: Table, position: dict[str, Any] | None) -> "ChangeLog":
         raise LakeferryError("load_type 'cdc' needs a SQL Server source. Use 'watermark' or 'full'.")

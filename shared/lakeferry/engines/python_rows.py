@@ -6,22 +6,12 @@ from typing import Any
 import pyarrow as pa
 
 from lakeferry.engines.base import BATCH_BYTES, Engine, rows_per_batch, unbounded
-from lakeferry.model.columns import Column, arrow_schema, assemble
-from lakeferry.model.errors import LakeferryError, brief
+from lakeferry.model.columns import Column, Misfit, arrow_schema, assemble
 
 Converter = Callable[[Column, Sequence[Any]], list[pa.Array]]
 """Gives a column's array and its companions', or raises one of `MISFITS`."""
 
 MISFITS = (ValueError, TypeError, ArithmeticError, pa.ArrowNotImplementedError)
-
-
-class Misfit(LakeferryError):
-    def __init__(self, column: Column, value: object) -> None:
-        super().__init__(
-            f"Column '{column.name}' holds {brief(value)}, which does not fit {column.native}. "
-            "Correct the value, or cast the column to text in column_list."
-        )
-        self.column, self.value = column, value
 
 
 def fetch_rows(database: Engine, cursor: Any, columns: Sequence[Column]) -> Iterator[list[Any]]:
@@ -43,22 +33,24 @@ def fetch_rows(database: Engine, cursor: Any, columns: Sequence[Column]) -> Iter
         yield rows
 
 
-def to_batches(chunks: Iterator[list[Any]], columns: Sequence[Column], convert: Converter) -> Iterator[pa.RecordBatch]:
+def to_batches(
+    chunks: Iterator[list[Any]], columns: Sequence[Column], convert: Converter, misfit: type[Misfit] = Misfit
+) -> Iterator[pa.RecordBatch]:
     schema = arrow_schema(columns)
     for rows in chunks:
         values = zip(*rows, strict=True)
-        yield assemble(schema, [_converted(convert, *pair) for pair in zip(columns, values, strict=True)])
+        yield assemble(schema, [_converted(convert, misfit, *pair) for pair in zip(columns, values, strict=True)])
 
 
-def _converted(convert: Converter, column: Column, values: Sequence[Any]) -> list[pa.Array]:
+def _converted(convert: Converter, misfit: type[Misfit], column: Column, values: Sequence[Any]) -> list[pa.Array]:
     try:
         return convert(column, values)
     except MISFITS as error:
-        culprit = next((value for value in values if not _fits(convert, column, value)), values[0])
-        raise Misfit(column, culprit) from error
+        culprit = next((value for value in values if not fits(convert, column, value)), values[0])
+        raise misfit(column, culprit) from error
 
 
-def _fits(convert: Converter, column: Column, value: object) -> bool:
+def fits(convert: Converter, column: Column, value: object) -> bool:
     try:
         convert(column, [value])
     except MISFITS:

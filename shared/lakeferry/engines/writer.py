@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
@@ -54,6 +55,8 @@ class Writer(ABC):
     count: ClassVar[str] = "COUNT(*)"
     identity_clause: ClassVar[str] = ""
     whole_table_hint: ClassVar[str] = ""
+    checks_each_row: ClassVar[bool] = False
+    """Foreign keys are checked row by row, not at the end of a statement."""
 
     def __init__(self, database: Engine) -> None:
         self.database = database
@@ -84,6 +87,47 @@ class Writer(ABC):
     def lock(self, table: Table) -> None:
         """Keeps lakeferry's other writers off the table until the transaction ends."""
 
+    def is_too_long(self, name: str) -> bool:
+        return False
+
+    def commit(self) -> None:
+        self.database.execute("COMMIT")
+
+    @contextmanager
+    def trying_table(self, table: Table, definition: str) -> Iterator[None]:
+        """The table exists within the block, for this connection alone."""
+        self.begin()
+        self.create(table, definition)
+        yield
+        self.database.execute("ROLLBACK")
+
+    def create(self, table: Table, definition: str) -> Table:
+        """Nobody else sees it before `commit`. Returns the name that it has until then."""
+        self.database.execute(f"CREATE TABLE {self.database.qualified(table)} ({definition})")
+        return table
+
+    def stage_again(self) -> str:
+        """The staged rows as they are now, for a statement that names `stage` too."""
+        return self.stage
+
+    def drop_stage(self) -> None:
+        self.database.execute(f"DROP TABLE {self.stage}")
+
+    def takes_pipe(self, table: Table, pairs: Sequence[Pair]) -> bool:
+        """Whether `pipe` is sure to store every row and value of a source of the same engine as it is."""
+        return False
+
+    def pipe(self, source: Engine, query: Sql, table: Table, pairs: Sequence[Pair]) -> int:
+        """Adds a query's rows to a table, in the server's own bulk form. Returns their number."""
+        raise NotImplementedError
+
+    def in_any_order(self, statement: str) -> None:
+        """Runs an INSERT or a DELETE of rows that may refer to each other."""
+        self.database.execute_all(statement)
+
+    def column_names(self, table: Table) -> list[str]:
+        return self.database.column_names(table)
+
     def exists(self, table: Table) -> Table | None:
         """The table of that name, preferring one in the same letter case."""
         found = [each for each in self.database.tables() if each.folded() == table.folded()]
@@ -96,7 +140,7 @@ class Writer(ABC):
     def columns(self, table: Table, sources: Sequence[Column]) -> list[Column]:
         """The table's columns that are named as one of `sources` is. Its others may be of any type."""
         wanted = {column.name.casefold() for column in sources}
-        shared = [name for name in self.database.column_names(table) if name.casefold() in wanted]
+        shared = [name for name in self.column_names(table) if name.casefold() in wanted]
         return self.database.describe(table, ", ".join(map(self.database.quote, shared))) if shared else []
 
     def references(self, table: Table) -> list[Reference]:
@@ -114,8 +158,9 @@ class Writer(ABC):
         """What makes an INSERT or an UPDATE fail, where the table would have it drop or replace a row."""
         return ""
 
-    def update(self, table: str, assigned: str, where: str, on_conflict: str) -> str:
-        """The statement that sets the rows `t` of a table from the staged rows `s`."""
+    def update(self, table: str, names: Sequence[str], where: str, on_conflict: str) -> str:
+        """The statement that sets some columns of the rows `t` of a table from the staged rows `s`."""
+        assigned = ", ".join(f"{name} = s.{name}" for name in names)
         return f"UPDATE{on_conflict} {table} AS t SET {assigned} FROM {self.stage} s WHERE {where}"
 
     def delete(self, table: str, where: str) -> str:
@@ -129,9 +174,6 @@ class Writer(ABC):
     def prepare_joins(self, keys: Sequence[Sequence[Column]]) -> None:
         """Called once the staging table is full, before it is joined on each of these keys."""
         return
-
-    def read_stage(self, query: Sql, columns: Sequence[Column], order_by: str) -> Iterator[pa.RecordBatch]:
-        return self.database.read(query, columns, order_by)
 
     def exactly(self, text: str) -> str:
         """A text expression, made to compare by its characters whatever its collation."""

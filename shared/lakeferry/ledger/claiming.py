@@ -27,8 +27,16 @@ _HAS_ROOM = sa.exists().where(
     _COPIES.where(_other.c.run_id == _RUN).scalar_subquery() < sa.func.coalesce(_GROUP_CAP, Group().concurrency),
 )
 _caps = json_rows("connection_caps", tasks.c.connection_name, cap=sa.Integer())
-_FULL = sa.select(_caps.c.connection_name).where(
-    _COPIES.where(_other.c.connection_name == _caps.c.connection_name).scalar_subquery() >= _caps.c.cap
+_IN_USE = (
+    sa.select(sa.func.sum(_other.c.readers))
+    .where(_IS_COPYING, _other.c.connection_name == _caps.c.connection_name)
+    .correlate(_caps)
+    .scalar_subquery()
+)
+_FULL = sa.select(_caps.c.connection_name).where(_caps.c.cap <= _IN_USE)
+# A task that asks for more than the cap takes the whole cap, once nothing else is in use.
+_TOO_FEW = sa.exists().where(
+    _caps.c.connection_name == tasks.c.connection_name, _caps.c.cap < _IN_USE + tasks.c.readers
 )
 _IS_ALIVE = sa.exists().where(run_table.c.run_id == _other.c.run_id, run_table.c.alive_until_utc > NOW)
 _TAKEN = sa.select(_other.c.entity_key).where(
@@ -43,6 +51,7 @@ _NEXT = (
     .where(tasks.c.due_utc.is_(None) | (tasks.c.due_utc <= NOW))
     .where(tasks.c.parent_no.is_not(None) | tasks.c.entity_key.not_in(_TAKEN))
     .where(tasks.c.connection_name.not_in(_FULL))
+    .where((tasks.c.readers == 1) | ~_TOO_FEW)
     .where((tasks.c.round_no == 0) | (tasks.c.round_no == _FIRST_ROUND.scalar_subquery()))
     .order_by(tasks.c.turn, tasks.c.task_no)
     .limit(1)

@@ -51,6 +51,8 @@ class EntityState(Record):
     """What the target noted of itself, to know itself by next time."""
     swept_at: datetime.datetime | None = None
     """When the target was last held against all of the source's keys."""
+    spilled: list[str] = []
+    """The columns that have had a value which their type cannot hold."""
 
 
 class Reading(Record):

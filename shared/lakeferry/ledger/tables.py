@@ -9,7 +9,7 @@ from sqlalchemy.dialects import mssql
 from lakeferry.engines.control import SCHEMA, Later
 
 VERSION_TABLE = "lakeferry_version"
-SCHEMA_VERSION = "0003"
+SCHEMA_VERSION = "0004"
 
 Moment = sa.DateTime().with_variant(mssql.DATETIME2(precision=6), "mssql")
 LongText = sa.UnicodeText().with_variant(mssql.NVARCHAR(None), "mssql")
@@ -104,6 +104,7 @@ tasks = table(
     round_no=sa.Integer,
     moved_in=sa.Integer,
     is_idle=sa.Boolean,
+    readers=sa.Integer,
 )
 
 attempts = table(

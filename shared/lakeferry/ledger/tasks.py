@@ -64,7 +64,7 @@ class Plan:
 _new = json_rows(
     "new_tasks",
     *tasks.c["task_no", "turn", "entity_id", "entity_key", "entity_name", "source_system", "connection_name", "entity"],
-    *tasks.c["slot_utc", "is_chunked", "status", "error", "notes", "reading", "is_logged"],
+    *tasks.c["slot_utc", "is_chunked", "status", "error", "notes", "reading", "is_logged", "readers"],
 )
 _INSERT = insert_from(tasks, _new, run_id=given("run"), attempts=sa.literal(0), failures=sa.literal(0))
 _MARK_PLANNED = runs.UPDATE_RUN.values(is_planned=True).where(
@@ -125,6 +125,7 @@ def _row(task_no: int, turn: int, planned: Planned) -> dict[str, Any]:
         "entity": listed.entity and listed.entity.model_dump(mode="json", exclude_defaults=True),
         "slot_utc": planned.slot,
         "is_chunked": listed.is_chunked,
+        "readers": listed.entity.options.readers if listed.entity else 1,
         "status": status,
         "error": planned.skipped or listed.error,
         "notes": planned.warning and [planned.warning.model_dump()],

@@ -27,6 +27,8 @@ class Extract:
     changes: Changes | None = None
     is_log: bool = False
     """The changes are the server's own, in order and by its primary key, so a key may have several."""
+    is_unaltered: bool = False
+    """The rows are just those of the selection's query, which a target may as well run itself."""
     position: dict[str, Any] | None = None
     """Where the checkpoint stands once these rows have landed."""
     bounds: dict[str, Any] = field(default_factory=dict)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from lakeferry.model.columns import Column, Kind
+from lakeferry.model.columns import SPILL, Column, Kind
 from lakeferry.model.entity import Entity
 from lakeferry.model.errors import LakeferryError
 from lakeferry.model.record import Note
@@ -37,13 +37,23 @@ def changes(before: Sequence[Column], after: Sequence[Column]) -> list[Change]:
     for name, column in new.items():
         if name not in old:
             found.append(Change(f"Column '{column.name}' ({column.native}) was added.", False))
-        elif old[name].native != column.native and "untyped" not in (old[name].native, column.native):
+        elif column.spills and not old[name].spills and not _is_retyped(old[name], column):
+            text = f"Column '{column.companion(SPILL)}' was added, for what '{column.name}' cannot hold."
+            found.append(Change(text, False))
+        elif _is_retyped(old[name], column):
             widened = holds(column, old[name])
             verb = "widened" if widened else "narrowed" if holds(old[name], column) else "changed"
             found.append(
                 Change(f"Column '{column.name}' {verb} from {old[name].native} to {column.native}.", not widened)
             )
     return found
+
+
+def _is_retyped(old: Column, new: Column) -> bool:
+    if new.declared and not old.declared:
+        # It was stored under an ODBC driver's name for its type.
+        return old.arrow_type != new.arrow_type and old.native != new.native
+    return old.native != new.native and "untyped" not in (old.native, new.native)
 
 
 def review(entity: Entity, before: Sequence[Column], after: Sequence[Column], is_incremental: bool) -> list[Note]:
@@ -64,6 +74,8 @@ def review(entity: Entity, before: Sequence[Column], after: Sequence[Column], is
 
 
 def holds(wide: Column, narrow: Column) -> bool:
+    if wide.item and narrow.item:
+        return holds(wide.item, narrow.item)
     if (wide.kind, narrow.kind) == (Kind.DECIMAL, Kind.INTEGER):
         return wide.precision - wide.scale >= _INTEGER_DIGITS[narrow.precision]
     return wide.kind == narrow.kind and all(a >= b for a, b in zip(_reach(wide), _reach(narrow), strict=True))

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from lakeferry.loads.base import Extract, Load, Start
 from lakeferry.loads.selection import Selection
-from lakeferry.model.columns import Column, Kind, find_column, unused
+from lakeferry.model.columns import SPILL, Column, Kind, find_column, unused
 from lakeferry.model.entity import Entity, listed_names
 from lakeferry.model.errors import LakeferryError
 from lakeferry.model.record import Chunk, Record
@@ -38,7 +38,7 @@ class FullLoad(Load):
         return Extract(selection)
 
     def extract(self, selection: Selection, start: Start) -> Extract:
-        return Extract(selection, selection.read())
+        return Extract(selection, selection.read(), is_unaltered=True)
 
     def extract_chunk(self, selection: Selection, chunk: Chunk) -> Extract:
         return Extract(selection, selection.read(_within(selection, chunk)))
@@ -65,6 +65,8 @@ class FullLoad(Load):
         cuts = over(numbered, where=Sql(f"{place} > 1 AND ({place} - 1) % ? = 0", (self.chunk_rows,)))
         bounds: list[list[str] | None] = [None]
         for batch in source.read(cuts, key, f" ORDER BY {place}"):
+            for column in key:
+                batch = batch.filter(batch[column.companion(SPILL)].is_null()) if column.spills else batch
             for bound in zip(*(as_text(column, batch).to_pylist() for column in key), strict=True):
                 if list(bound) != bounds[-1]:
                     bounds.append(list(bound))

@@ -17,8 +17,10 @@ from lakeferry.model.fragments import confine
 from lakeferry.model.sql import Sql, over
 from lakeferry.model.table import Table
 
-# How SQL Server, PostgreSQL and SQLite each report a column that is not there.
-_NO_COLUMN = re.compile(r"""Invalid column name '(.+?)'|column "?(.+?)"? does not exist|no such column: (.+)\.$""")
+# How SQL Server, PostgreSQL, MySQL and SQLite each report a column that is not there.
+_NO_COLUMN = re.compile(
+    r"""(?:Invalid column name|Unknown column) '(.+?)'|column "?(.+?)"? does not exist|no such column: (.+)\.$"""
+)
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Selection:
     select_list: str
     condition: Sql | None
     columns: list[Column]
+    readers: int = 1
+    """How many connections may read it at once."""
 
     def _query(self, hint: str = "") -> Sql:
         query = Sql(f"SELECT {self.select_list} FROM {self.source.qualified(self.table)}{hint}")
@@ -55,21 +59,26 @@ class Selection:
         """
         source, loaded = self.source, {column.name.casefold() for column in self.columns}
         scan = source.scan(self.table, rising.name if rising and where else None)
-        query, columns = self._query(scan.hint), list(only or self.columns)
+        query, columns = self._query(scan.hint), [*(only or self.columns), *(flag[:1] if flag else ())]
         key = list(map(source.quote, scan.order)) if loaded >= {name.casefold() for name in scan.order} else []
+        if not where and self.readers > 1 and (slices := source.slices(self.table, self.readers))[1:]:
+            parts = [replace(self, condition=each + " AND " + (self.condition or Sql("1 = 1"))) for each in slices]
+            return source.read_together([_flagged(part.query, flag, None) for part in parts], columns)
         if key and where and scan.finder:
             same = " AND ".join(f"k.{name} = q.{name}" for name in key)
             where += " AND EXISTS (SELECT 1 FROM (" + self._query(scan.finder) + ") k WHERE " + where + f" AND {same})"
-        if flag:
-            query = over(query, "q.*, CASE WHEN " + flag[1] + f" THEN 1 ELSE 0 END AS {flag[0].name}", where)
-            columns = [*columns, flag[0]]
-        elif where:
-            query = over(query, where=where)
-        return source.read(query, columns, ordered(", ".join(f"q.{name}" for name in key)))
+        return source.read(_flagged(query, flag, where), columns, ordered(", ".join(f"q.{name}" for name in key)))
 
     def origin(self) -> str:
         """Stands for the database and the query. Chunks may be joined only if it is the same for all."""
         return hashlib.sha256(repr((self.source.whereabouts(), self.query)).encode()).hexdigest()[:32]
+
+    def shaped(self, shape: Callable[[Column], Column]) -> "Selection":
+        return replace(self, columns=with_free_companions(list(map(shape, self.columns))))
+
+    @property
+    def spilled(self) -> list[str]:
+        return [column.name for column in self.columns if column.spills]
 
     def has_rows(self, where: Sql) -> bool:
         return self.source.has_rows(over(self.query, where=where))
@@ -100,6 +109,12 @@ class Selection:
         raise LakeferryError(
             f"{self.table} has no primary key among the columns loaded. Set key_columns, or add the key to column_list."
         )
+
+
+def _flagged(query: Sql, flag: tuple[Column, Sql] | None, where: Sql | None) -> Sql:
+    if flag:
+        return over(query, "q.*, CASE WHEN " + flag[1] + f" THEN 1 ELSE 0 END AS {flag[0].name}", where)
+    return over(query, where=where) if where else query
 
 
 def select(source: Engine, entity: Entity, window: Window, loaded_beside: Callable[[], set[Table]]) -> Selection:

@@ -7,12 +7,13 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeferry.model.errors import LakeferryError, nearest
+from lakeferry.model.errors import LakeferryError, brief, nearest
 from lakeferry.model.record import Record
 
 SEVENTH_DIGIT = "__100ns"
 OFFSET = "__offset"
 VARIANT_TYPE = "__type"
+SPILL = "__text"
 
 
 class Kind(StrEnum):
@@ -28,6 +29,7 @@ class Kind(StrEnum):
     TIMESTAMP = "timestamp"
     INSTANT = "instant"
     VARIANT = "variant"
+    LIST = "list"
 
 
 class Column(Record):
@@ -46,6 +48,12 @@ class Column(Record):
     collation: str | None = None
     stem: str | None = None
     """What its companions' names start with, where its own name would make one of them a user's column."""
+    declared: str | None = None
+    """The whole type as a CREATE TABLE has it, where the engine tells that."""
+    item: "Column | None" = None
+    """Of a list."""
+    spills: bool = False
+    """A value that `arrow_type` cannot hold goes into a companion, as the server's own text."""
 
     def companion(self, suffix: str) -> str:
         return (self.stem or self.name) + suffix
@@ -63,6 +71,8 @@ class Column(Record):
                 return pa.type_for_alias(f"float{self.precision}")
             case Kind.DECIMAL:
                 return pa.decimal128(self.precision, self.scale)
+            case Kind.LIST if self.item:
+                return pa.list_(pa.field("element", self.item.arrow_type))
         return _PLAIN_TYPES.get(self.kind, pa.string())
 
     @property
@@ -75,6 +85,8 @@ class Column(Record):
             found.append(Column(name=self.companion(OFFSET), kind=Kind.INTEGER, native="smallint", precision=16))
         if self.kind is Kind.VARIANT:
             found.append(Column(name=self.companion(VARIANT_TYPE), kind=Kind.TEXT, native="varchar(40)", length=40))
+        if self.spills:
+            found.append(Column(name=self.companion(SPILL), kind=Kind.TEXT, native="text"))
         return found
 
     def without_companions(self) -> "Column":
@@ -82,7 +94,15 @@ class Column(Record):
         if not self.companions:
             return self
         kind = Kind.TEXT if self.kind is Kind.VARIANT else self.kind
-        return self.model_copy(update={"kind": kind, "scale": min(self.scale, 6), "has_offset": False})
+        scale = self.scale if self.kind is Kind.DECIMAL else min(self.scale, 6)
+        return self.model_copy(update={"kind": kind, "scale": scale, "has_offset": False, "spills": False})
+
+    def spilling(self) -> "Column":
+        return self.model_copy(update={"spills": True, "nullable": True})
+
+    def spelled(self) -> "Column":
+        """The column, read as the server spells its values."""
+        return self.model_copy(update={"kind": Kind.TEXT, "precision": 0, "scale": 0, "item": None, "spills": False})
 
 
 _PLAIN_TYPES = {
@@ -159,6 +179,19 @@ def unsupported(name: str, native: str) -> LakeferryError:
         f"Column '{name}' has type {native}, which cannot be landed exactly. "
         "Cast it to text in column_list, or leave it out."
     )
+
+
+class Misfit(LakeferryError):
+    def __init__(self, column: Column, value: object) -> None:
+        super().__init__(
+            f"Column '{column.name}' holds {brief(value)}, which does not fit {column.arrow_type}. "
+            "Correct the value, or cast the column to text in column_list."
+        )
+        self.column, self.value = column, value
+
+
+class Spill(Misfit):
+    """The value would land if its column `spills`."""
 
 
 class Changes(NamedTuple):

@@ -34,6 +34,7 @@ class Options(Record):
     on_missing_target: Literal["reload", "continue"] = "reload"
     on_row_security: Literal["fail", "accept"] = "fail"
     on_shrink: Literal["report", "fail"] = "report"
+    readers: int = Field(default=1, ge=1, le=16, strict=True)
 
     @property
     def overlap_time(self) -> timedelta:

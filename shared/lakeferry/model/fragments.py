@@ -7,7 +7,7 @@ SELECT.
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -17,7 +17,7 @@ from lakeferry.model.sql import Sql
 STANDARD_STRING = r"[NnXxBb]?'(?:[^']|'')*'"
 STANDARD_NAME = r'"(?:[^"]|"")*"'
 _WINDOW_PARAMETER = re.compile(r"(?i)@window_(start|end)")
-_WORD = r"[@#]*[^\W\d][\w$#@]*"
+PLAIN_WORD = r"@*[^\W\d][\w$@]*"
 _WRITING_FUNCTIONS = re.compile(
     r"(?i)open(rowset|query|datasource)|dblink(_exec|_connect|_open|_send_query)?|lo_(export|import|unlink)"
 )
@@ -35,10 +35,20 @@ class Lexicon:
     """Characters that may stand only inside quotes."""
     requote: str = ""
     """The quote to put around a name that came in double quotes."""
+    comment: str = r"--[^\r\n]*"
+    word: str = r"[@#]*[^\W\d][\w$#@]*"
 
 
 TSQL = Lexicon(name=rf"{STANDARD_NAME}|\[(?:[^\]]|\]\])*\]", unsafe=r"""['"\[;?\\]""")
 POSTGRES = Lexicon(string=rf"[Ee]'(?:[^'\\]|\\.|'')*'|{STANDARD_STRING}|(?P<tag>\$\w*\$).*?(?P=tag)")
+# Text in double quotes is a string or a name by the server's mode, so it may hold only what both read alike.
+MYSQL = Lexicon(
+    string=r"[NnXxBb]?'(?:[^'\\]|\\.|'')*'",
+    name=r'''`(?:[^`]|``)*`|"(?:[^"\\]|"")*"''',
+    unsafe=r"""['"`;?\\]""",
+    comment=r"(?:--(?=\s|$)|#)[^\n]*",
+    word=PLAIN_WORD,
+)
 # SQLite takes a misspelt name in double quotes for a string; in backticks it is an error.
 SQLITE = Lexicon(name=rf"{STANDARD_NAME}|\[[^\]]*\]|`(?:[^`]|``)*`", requote="`")
 
@@ -87,10 +97,18 @@ def confine(fragment: str, setting: str, lexicon: Lexicon, window: Mapping[str, 
     return Sql("").join(parts)
 
 
+def inlined(sql: Sql, lexicon: Lexicon, literal: Callable[[object], str]) -> str:
+    """With a literal for each `?`, for a bulk statement, which takes no parameters."""
+    if not sql.values:
+        return sql.text
+    values, tokens = iter(sql.values), rf"{lexicon.string}|{lexicon.name}|{lexicon.word}|\?"
+    return re.sub(tokens, lambda token: literal(next(values)) if token[0] == "?" else token[0], sql.text, flags=re.S)
+
+
 def _tokens(fragment: str, setting: str, lexicon: Lexicon) -> Iterator[tuple[str, str]]:
     scanner = re.compile(
-        rf"(?P<space>\s+|--[^\r\n]*)|(?P<comment>/\*)|(?P<string>{lexicon.string})|(?P<name>{lexicon.name})"
-        rf"|(?P<word>{_WORD})|(?P<other>.)",
+        rf"(?P<space>\s+|{lexicon.comment})|(?P<comment>/\*)|(?P<string>{lexicon.string})|(?P<name>{lexicon.name})"
+        rf"|(?P<word>{lexicon.word})|(?P<other>.)",
         re.DOTALL,
     )
     position = 0

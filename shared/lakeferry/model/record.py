@@ -30,3 +30,4 @@ class Chunk(Record):
     """What the target knows its part by."""
     extracted_at: datetime.datetime | None = None
     notes: list[Note] = []
+    spilled: list[str] = []

@@ -7,7 +7,8 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeferry.model.columns import OFFSET, SEVENTH_DIGIT, VARIANT_TYPE, Column, Kind
+from lakeferry.model.buffers import to_hex
+from lakeferry.model.columns import OFFSET, SEVENTH_DIGIT, SPILL, VARIANT_TYPE, Column, Kind
 
 HASH_BYTES = 16
 _NUMBERS = {Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL}
@@ -16,6 +17,11 @@ _MOMENTS = {Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT}
 
 def as_text(column: Column, batch: pa.RecordBatch) -> pa.Array:
     """The whole value, its seventh digit and offset included. Bytes are in hexadecimal."""
+    text = _own_text(column, batch)
+    return pc.coalesce(batch[column.companion(SPILL)], text) if column.spills else text
+
+
+def _own_text(column: Column, batch: pa.RecordBatch) -> pa.Array:
     values = batch[column.name]
     match column.kind:
         case Kind.BOOLEAN:
@@ -26,10 +32,19 @@ def as_text(column: Column, batch: pa.RecordBatch) -> pa.Array:
         case Kind.DECIMAL:
             return _without_exponents(values.cast(pa.string()))
         case Kind.BINARY:
-            return pa.array([value if value is None else value.hex() for value in values.to_pylist()], pa.string())
+            return to_hex(values)
+        case Kind.LIST if column.item:
+            return _list(column.item, values)
         case Kind.TIMESTAMP | Kind.INSTANT:
             return _moments(column, batch)
     return values.cast(pa.string())
+
+
+def _list(item: Column, lists: pa.Array) -> pa.Array:
+    items = as_text(item, pa.record_batch([lists.values], [item.name]))
+    quoted = pc.binary_join_element_wise('"', pc.replace_substring_regex(items, r'["\\]', r"\\\0"), '"', "")
+    listed = pc.binary_join(pa.ListArray.from_arrays(lists.offsets, quoted.fill_null("NULL")), ",")
+    return pc.if_else(lists.is_valid(), pc.binary_join_element_wise("{", listed, "}", ""), None)
 
 
 def _moments(column: Column, batch: pa.RecordBatch) -> pa.Array:
@@ -93,8 +108,17 @@ def digests(texts: dict[str, pa.Array]) -> list[bytes]:
     return [hashlib.blake2b(row, digest_size=HASH_BYTES).digest() for row in rows.to_pylist()]
 
 
+def _hashed_text(column: Column, batch: pa.RecordBatch) -> pa.Array:
+    """A number of no fixed scale has one hash, be it read as text or as a decimal of 18 places."""
+    text = as_text(column, batch)
+    if column.kind is Kind.TEXT and column.native == "numeric":
+        padded = pc.replace_substring_regex(text, r"^(-?\d+)\.?(\d*)$", r"\1.\2" + "0" * 18)
+        return pc.replace_substring_regex(padded, r"(\.\d{18})0*$", r"\1")
+    return text
+
+
 def row_digests(columns: Sequence[Column], batch: pa.RecordBatch) -> list[bytes]:
-    texts = {column.name: as_text(column, batch) for column in columns}
+    texts = {column.name: _hashed_text(column, batch) for column in columns}
     types = [column.companion(VARIANT_TYPE) for column in columns if column.kind is Kind.VARIANT]
     return digests(texts | {name: batch[name] for name in types})
 

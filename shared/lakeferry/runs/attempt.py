@@ -26,10 +26,15 @@ def attempt(services: Services, claim: Claim, stop: Stop) -> Outcome | None:
         # An earlier attempt got as far as deciding. That is finished first, and may be all there is to do.
         settle(services, claim.pending, control)
         return control.write(leases.start_over, claim)
-    record = Recorder(target, claim)
+    spilled = [*claim.state.spilled, *(claim.chunk.spilled if claim.chunk else ())]
+    return resuming.as_values_need(target, spilled, partial(_copy, services, target, claim, stop))
+
+
+def _copy(services: Services, target: Target, claim: Claim, stop: Stop, spilled: set[str]) -> Outcome | None:
+    control, record = services.control.patient, Recorder(target, claim)
     with target.deliver(claim, stop) as delivery:
         with services.pool.reading(services.settings.connection(claim.entity.source_system), stop) as source:
-            selection = resuming.selected(services, source, claim.entity, delivery.window)
+            selection = resuming.selected(services, target, source, delivery.window, spilled)
             record.begin(selection)
             if claim.chunk:
                 chunking.copy(target, claim, claim.chunk, selection, delivery, record)

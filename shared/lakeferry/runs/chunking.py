@@ -8,6 +8,7 @@ from lakeferry.loads.base import Extract
 from lakeferry.loads.selection import Selection
 from lakeferry.model.errors import LakeferryError
 from lakeferry.model.record import Chunk
+from lakeferry.runs import resuming
 from lakeferry.runs.outcomes import Recorder
 from lakeferry.targets.base import Delivery, Landing, Target
 
@@ -23,6 +24,7 @@ def copy(
         "staged": delivery.stage_part(chunk.number, extract),
         "notes": extract.notes,
         "origin": origin,
+        "spilled": selection.spilled,
     }
     done |= {"extracted_at": record.complete_to or (claim.reading and claim.reading.start)}
     target.around.control.patient.write(
@@ -34,15 +36,21 @@ def split_or_join(
     target: Target, claim: Claim, selection: Selection, delivery: Delivery, record: Recorder
 ) -> tuple[Extract, Landing] | None:
     """Hands out the chunks that are still to be copied. When there are none, it stages them all as one load."""
-    control, extract, origin = target.around.control.patient, record.reviewed(Extract(selection)), selection.origin()
+    control, origin = target.around.control.patient, selection.origin()
+    so_far = control.write(chunks.parts_so_far, claim)
+    # Where one chunk had to spill, all must, so that the parts have the same columns.
+    selection = resuming.spilling(target, selection, {name for part in so_far for name in part.chunk.spilled})
+    extract = record.reviewed(Extract(selection))
     parts = [
         part
         if part.chunk.staged and part.schema_id == record.schema_id and delivery.has_part(part.chunk.staged)
-        else Part(part.chunk.model_copy(update={"staged": None}))
-        for part in control.write(chunks.parts_so_far, claim)
+        else Part(part.chunk.model_copy(update={"staged": None, "spilled": selection.spilled}))
+        for part in so_far
     ]
     if not parts or any(part.chunk.origin != origin for part in parts):
-        parts = [Part(chunk) for chunk in target.load.split(selection)]
+        parts = [
+            Part(chunk.model_copy(update={"spilled": selection.spilled})) for chunk in target.load.split(selection)
+        ]
     if len(staged := [part.chunk.staged for part in parts if part.chunk.staged]) < len(parts):
         if claim.attempt_no > _MOST_ROUNDS + target.around.settings.retries:
             raise LakeferryError("The staged chunks keep being lost, or the table's columns keep changing.")

@@ -69,6 +69,7 @@ class Recorder:
             sequence=known.sequence,
             swept_at=claim.now if self.sweeps or extract.mode == "baseline" else known.swept_at,
             manifest=known.manifest,
+            spilled=extract.selection.spilled,
         ).model_copy(update=landing.state)
         read = WindowRead(slot=claim.slot, complete_to=self.complete_to, definition=definition(entity))
         return Outcome(

@@ -1,10 +1,12 @@
 """Where an entity's load starts: its query, and the checkpoint that its last load left."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 from lakeferry.config.schedule import Window
 from lakeferry.config.settings import connection_key
@@ -14,15 +16,39 @@ from lakeferry.ledger.records import Claim, EntityState
 from lakeferry.loads.base import Extract, ReadBack
 from lakeferry.loads.landed_hashes import PAGE_BYTES, LandedHashes
 from lakeferry.loads.selection import Selection, select
-from lakeferry.model.entity import Entity
+from lakeferry.model.columns import Spill
 from lakeferry.model.errors import LakeferryError, NotFound
 from lakeferry.runs.entities import Entities
 from lakeferry.runs.services import Services
 from lakeferry.targets.base import Target
 
+Result = TypeVar("Result")
 
-def selected(services: Services, source: Engine, entity: Entity, window: Window | None) -> Selection:
-    return select(source, entity, window or Window.empty(), lambda: Entities(services).loaded_beside(entity))
+
+def selected(
+    services: Services, target: Target, source: Engine, window: Window | None, spilled: Collection[str]
+) -> Selection:
+    """`spilled` names the columns that have had a value which their type cannot hold."""
+    entity = target.entity
+    selection = select(source, entity, window or Window.empty(), lambda: Entities(services).loaded_beside(entity))
+    readers = services.settings.readers(entity.source_system, entity.options.readers)
+    return spilling(target, replace(selection.shaped(partial(target.taken, source)), readers=readers), spilled)
+
+
+def spilling(target: Target, selection: Selection, names: Collection[str]) -> Selection:
+    return selection.shaped(lambda each: each.spilling() if each.name in names and target.keeps_companions else each)
+
+
+def as_values_need(target: Target, spilled: Iterable[str], read: Callable[[set[str]], Result]) -> Result:
+    """Starts a read again whenever it meets a column that must spill. The entity's state then remembers those."""
+    names = set(spilled)
+    while True:
+        try:
+            return read(names)
+        except Spill as spill:
+            if spill.column.name in names or not target.keeps_companions:
+                raise
+            names.add(spill.column.name)
 
 
 def basis(target: Target) -> dict[str, str | None]:

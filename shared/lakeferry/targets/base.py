@@ -10,11 +10,13 @@ from typing import Any, ClassVar, Protocol
 
 from lakeferry.config.schedule import Window
 from lakeferry.config.settings import Settings
+from lakeferry.engines.base import Engine
 from lakeferry.engines.pool import Pool
 from lakeferry.lake.base import Lake
 from lakeferry.ledger.database import Control
 from lakeferry.ledger.records import Claim, Decision, EntityState, Outcome
 from lakeferry.loads.base import Extract, Load, ReadBack
+from lakeferry.model.columns import Column
 from lakeferry.model.entity import Deletes, Entity
 from lakeferry.model.record import Record
 from lakeferry.model.stopping import Stop
@@ -96,6 +98,10 @@ class Target(ABC):
         """A wildcard's tables as this target takes them."""
         return tables
 
+    def taken(self, source: Engine, column: Column) -> Column:
+        """A source's column, in the form in which it is best read for this target."""
+        return column
+
     def check(self, extract: Extract) -> list[str]:
         """Raises what `stage` would before its first row, and changes nothing. Returns remarks."""
         return []
@@ -118,6 +124,10 @@ class Target(ABC):
     @property
     def takes_slots(self) -> bool:
         return self.keeps_slots and not self.load.is_incremental
+
+    @property
+    def keeps_companions(self) -> bool:
+        return not self.uses_lake or self.around.settings.companion_columns
 
     @property
     def deletes(self) -> Deletes:

@@ -1,70 +1,210 @@
-"""MySQL and MariaDB over ODBC."""
+"""MySQL and MariaDB, through PyMySQL."""
 
 import random
+import re
 import threading
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from datetime import datetime
+from functools import cached_property
+from importlib.metadata import version
+from typing import Any
 
-from lakeferry.engines.base import OpenTransaction
-from lakeferry.engines.odbc.engine import Odbc
-from lakeferry.model.columns import Kind
-from lakeferry.model.errors import TransientError
-from lakeferry.model.sql import Sql
+import pyarrow as pa
+import pymysql
+from pymysql.converters import escape_item
+
+from lakeferry.config.connections import Connection
+from lakeferry.engines.ahead import ahead
+from lakeferry.engines.base import Access, Engine, OpenTransaction, cannot_connect
+from lakeferry.engines.mysql import grants, sessions, types, wire
+from lakeferry.engines.mysql.writer import UNFINISHED, MySqlWriter
+from lakeferry.model import fragments
+from lakeferry.model.columns import Column, Kind, arrow_schema, assemble, check_names, unused
+from lakeferry.model.errors import LakeferryError, TransientError
+from lakeferry.model.sql import Sql, over
 from lakeferry.model.table import Table
 
+_USER_TABLES = (
+    "FROM information_schema.tables WHERE table_type IN ('BASE TABLE', 'SYSTEM VERSIONED') AND table_schema NOT IN "
+    f"('mysql', 'sys', 'performance_schema', 'information_schema') AND INSTR(table_name, '{UNFINISHED}') <> 1"
+)
 _KEYS = "FROM information_schema.key_column_usage WHERE constraint_name = 'PRIMARY'"
+_NUMBER = re.compile(r"-?\d+(\.\d+)?(e[+-]?\d+)?")
 _LISTING_ATTEMPTS = 20
 # Loads that all asked at once would keep the list stale for each other.
 _listing_transactions = threading.Lock()
 
 
-class MySql(Odbc):
-    """Its driver wraps an unsigned int, drops a time's sign, makes a zero date NULL and ends text at a NUL."""
-
+class MySql(Engine):
+    _native: wire.Wire
+    lexicon = fragments.MYSQL
+    driver_errors = (pymysql.Error,)
+    read_grants = grants.on_source("<user>", ["<database>"])
     hard_values = {
         "CAST(3349714808 AS UNSIGNED)": "3349714808",
         "CAST('1234567890123456789012345678.0123456789' AS DECIMAL(38, 10))": "1234567890123456789012345678.0123456789",
+        "0.1e0 + 0.2e0": "0.30000000000000004",
         "CAST('9999-12-31 23:59:59.999999' AS DATETIME(6))": "9999-12-31 23:59:59.999999",
         "CONVERT(X'C3A9F09F9880' USING utf8mb4)": "é😀",
     }
-    spelled = {
-        **dict.fromkeys((Kind.INTEGER, Kind.DATE, Kind.TIME, Kind.TIMESTAMP), "CAST({} AS CHAR)"),
-        Kind.BOOLEAN: "{}",
-        Kind.TEXT: "CAST(CONVERT({} USING utf8mb4) AS BINARY)",
-    }
+
+    @classmethod
+    def connect(cls, connection: Connection, writable: bool) -> Engine:
+        try:
+            return cls(connection, sessions.open_session(connection, writable))
+        except (pymysql.Error, OSError) as error:
+            raise cannot_connect(connection.setting, sessions.fault(error)) from error
+
+    @classmethod
+    def drivers(cls) -> list[str]:
+        return [f"PyMySQL {version('pymysql')}"]
+
+    @classmethod
+    def grants(cls, access: Access) -> list[str]:
+        return grants.script(access)
+
+    @cached_property
+    def is_mariadb(self) -> bool:
+        return "mariadb" in self.value("SELECT VERSION()").lower()
+
+    def writer(self) -> MySqlWriter:
+        return MySqlWriter(self)
+
+    def quote(self, name: str) -> str:
+        return "`" + name.replace("`", "``") + "`"
+
+    def fault(self, error: Exception) -> LakeferryError:
+        return sessions.fault(error)
+
+    def interrupt(self) -> None:
+        """Cutting the line ends the wait here. The server works on until another session tells it."""
+        if not self._native.open:
+            return
+        session = self._native.session_id
+
+        def kill() -> None:
+            with suppress(Exception), closing(sessions.open_session(self.connection, False)) as other:
+                other.query(f"KILL {session:d}")
+
+        (killer := threading.Thread(target=kill, daemon=True)).start()
+        killer.join(1)
+        self._native.cut_off()
+
+    def _inlined(self, statement: Sql | str) -> str:
+        return fragments.inlined(Sql("") + statement, self.lexicon, lambda value: escape_item(value, "utf8mb4"))
+
+    def execute(self, statement: Sql | str) -> Any:
+        super().execute(self._inlined(statement))
+        return self._cursor
+
+    def upload(self, statement: str, content: memoryview) -> None:
+        with self.translated():
+            self._native.upload(statement, content)
+
+    def begin_reading(self) -> None:
+        self.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY")
+
+    def identity(self) -> str:
+        return str(self.value("SELECT CONCAT_WS('/', @@hostname, @@port, @@server_id, @@datadir)"))
+
+    def home_schema(self) -> str | None:
+        return self.connection.keywords.get("dbname")
 
     def tables(self) -> list[Table]:
-        """The driver would list the server's own too, with its password hashes."""
-        found = self.rows(
-            "SELECT table_schema, table_name FROM information_schema.tables WHERE table_type IN ('BASE TABLE', "
-            "'SYSTEM VERSIONED') AND table_schema NOT IN ('mysql', 'sys', 'performance_schema', 'information_schema')"
-        )
-        return [Table(*row) for row in found]
+        return [Table(*row) for row in self.rows(f"SELECT table_schema, table_name {_USER_TABLES}")]
+
+    def row_counts(self) -> dict[Table, int]:
+        found = self.rows(f"SELECT table_schema, table_name, table_rows {_USER_TABLES}")
+        return {Table(schema, name).folded(): count or 0 for schema, name, count in found}
 
     def primary_keys(self, tables: Sequence[Table]) -> dict[Table, list[str]]:
         return self.keys_from(f"SELECT table_schema, table_name, column_name {_KEYS} ORDER BY ordinal_position")
 
     def primary_key(self, table: Table) -> list[str]:
-        """The driver gives the columns in the table's order."""
         query = f"SELECT column_name {_KEYS} AND table_schema = ? AND table_name = ? ORDER BY ordinal_position"
         return [name for (name,) in self.rows(Sql(query, tuple(table)))]
 
+    def declarations(self, table: Table) -> list[Any]:
+        """For each column: name, type, collation, whether it takes NULL, key, default, extra, and more."""
+        found = self.rows(f"SHOW FULL COLUMNS FROM {self.qualified(table)}")
+        return [[each.decode(errors="replace") if isinstance(each, bytes) else each for each in row] for row in found]
+
+    def every_column(self, table: Table) -> str:
+        """A star would leave out the invisible ones."""
+        found = self.rows_if_allowed(f"SHOW COLUMNS FROM {self.qualified(table)}") or []
+        is_any_hidden = any("INVISIBLE" in row[-1].upper() for row in found)
+        return ", ".join(self.quote(row[0]) for row in found) if is_any_hidden else "*"
+
+    def describe(self, table: Table, select: str = "*") -> list[Column]:
+        self.execute(f"(SELECT {select} FROM {self.qualified(table)} LIMIT 0)")
+        fields = self._native.fields()
+        check_names(field.name for field in fields)
+        declared = {row[0].casefold(): row[1:3] for row in self.declarations(table)}
+        return [types.column(field, *declared.get(field.org_name.casefold(), (None, None))) for field in fields]
+
+    def _read(self, query: Sql, columns: Sequence[Column], order_by: str) -> Iterator[pa.RecordBatch]:
+        selected = ", ".join(
+            f"{types.selected(column, self.quote(column.name))} AS {unused(f'lakeferry_{n}', columns)}"
+            for n, column in enumerate(columns)
+        )
+        statement, schema = self._inlined(over(query, selected) + order_by), arrow_schema(columns)
+        self._statements += 1
+
+        def fetched() -> Iterator[wire.Block]:
+            with self.translated():
+                yield from self._native.blocks(statement)
+
+        with closing(ahead(fetched(), self.interrupt)) as blocks:
+            for block in blocks:
+                yield assemble(schema, list(map(types.converted, columns, wire.columns_of(block, len(columns)))))
+
+    def comparable(self, column: Column) -> str:
+        # These sort by their number, and compare by their label.
+        return f"CONCAT({self.quote(column.name)})" if column.base_type in ("enum", "set") else self.quote(column.name)
+
+    def as_watermark(self, column: Column) -> Column:
+        return column.model_copy(update={"kind": Kind.INSTANT}) if column.base_type == "timestamp" else column
+
+    def in_utc(self, column: Column, moment: datetime) -> datetime:
+        if column.base_type != "timestamp":
+            return moment
+        found: datetime = self.value(Sql("SELECT CONVERT_TZ(TIMESTAMP ?, @@global.time_zone, '+00:00')", (moment,)))
+        return found
+
+    def parameter(self, column: Column, text: str) -> Sql:
+        if column.kind is Kind.BINARY:
+            return Sql(f"X'{bytes.fromhex(text).hex()}'")
+        # Text would be compared with a number as a double.
+        is_number = column.kind in (Kind.BOOLEAN, Kind.INTEGER, Kind.FLOAT) or column.base_type == "decimal"
+        if is_number and _NUMBER.fullmatch(text):
+            return Sql(text)
+        return Sql("?", (text.removesuffix("+00:00") if column.kind is Kind.INSTANT else text,))
+
+    def moment(self, moment: datetime) -> Sql:
+        return Sql("TIMESTAMP ?", (moment,))
+
     def open_transactions(self, table: Table) -> list[OpenTransaction] | None:
         """InnoDB renews its list only after 0.1 s with no reader. A renewed one shows this very query."""
-        self.execute("START TRANSACTION WITH CONSISTENT SNAPSHOT")
         with _listing_transactions:
             for attempt in range(_LISTING_ATTEMPTS):
+                self.begin_reading()
                 mark = uuid.uuid4().hex
                 found = self.rows_if_allowed(
-                    f"SELECT trx_query LIKE '%{mark}%', CONCAT(trx_mysql_thread_id, ' ', trx_started), "
-                    "TIMESTAMPDIFF(SECOND, trx_started, NOW()) + 1, trx_rows_modified > 0 "
+                    f"SELECT trx_query LIKE '%{mark}%', trx_mysql_thread_id, trx_started, trx_rows_modified > 0 "
                     "FROM information_schema.innodb_trx"
                 )
                 if found is None:
                     return None
-                if any(is_own for is_own, *_ in found):
-                    return [OpenTransaction(*rest) for is_own, *rest in found if not is_own]
+                # Its times may be in the server's zone, so this transaction's own start serves as the clock.
+                if now := next((started for is_own, _, started, _ in found if is_own), None):
+                    return [
+                        OpenTransaction(f"{session} {started}", (now - started).total_seconds() + 1, bool(writes))
+                        for is_own, session, started, writes in found
+                        if not is_own
+                    ]
                 time.sleep(0.11 + random.uniform(0, 0.1 * attempt))
         raise TransientError(
             "The server's list of open transactions stays stale, as another session reads "

@@ -14,7 +14,6 @@ from lakeferry.engines.odbc import types
 from lakeferry.engines.odbc.drivers import load_pyodbc
 from lakeferry.engines.odbc.faults import odbc_fault
 from lakeferry.engines.python_rows import fetch_rows, to_batches
-from lakeferry.model import fragments
 from lakeferry.model.columns import Column, Kind, check_names
 from lakeferry.model.errors import LakeferryError, TransientError
 from lakeferry.model.fragments import Lexicon
@@ -24,6 +23,12 @@ from lakeferry.model.table import Table
 _NO_ROW = Sql("1 = 0")
 _LIMITS = ("|LIMIT {}", "|FETCH FIRST {} ROWS ONLY", "TOP {}|")
 _AS_TEXT = ("CAST({} AS CHAR(64))", "CAST({} AS STRING)", "{{fn CONVERT({}, SQL_VARCHAR)}}")
+
+_HAVE_THEIR_OWN = {
+    "SQL Server": "Server=<host>;Database=<name>",
+    "PostgreSQL": "postgresql://<user>:<password>@<host>/<database>",
+    **dict.fromkeys(("MySQL", "MariaDB"), "mysql://<user>:<password>@<host>/<database>"),
+}
 
 
 class Odbc(Engine):
@@ -59,22 +64,18 @@ class Odbc(Engine):
                     f"Drivers found: {', '.join(cls.drivers()) or 'none'}."
                 ) from error
             raise cannot_connect(connection.setting, odbc_fault(error)) from error
-        if "SQL Server" in product:
-            native.close()
-            raise LakeferryError(
-                f"{connection.setting} reaches SQL Server through a DSN or another driver, which would cut "
-                "times. Give Server=<host>;Database=<name> instead."
-            )
+        for name, form in _HAVE_THEIR_OWN.items():
+            if name in product:
+                native.close()
+                raise LakeferryError(
+                    f"{connection.setting} reaches {name} through a DSN or another driver, which would alter "
+                    f"values. Give {form} instead."
+                )
         return (engine_named(f"odbc:{product}") if f"odbc:{product}" in ENGINES else cls)(connection, native)
 
     @classmethod
     def drivers(cls) -> list[str]:
         return list(load_pyodbc().drivers())
-
-    @classmethod
-    def uses_window(cls, filter_clause: str | None) -> bool:
-        # It is asked before the product is known, and what `lexicon` allows, PostgreSQL reads the same way.
-        return fragments.uses_window(filter_clause, fragments.POSTGRES)
 
     def quote(self, name: str) -> str:
         mark: str = self._quote_mark
@@ -116,7 +117,7 @@ class Odbc(Engine):
 
     def describe(self, table: Table, select: str = "*") -> list[Column]:
         fields = self.fields(Sql(f"SELECT {select} FROM {self.qualified(table)}"))
-        return [types.described_column(field, Kind.TIME in self.spelled) for field in fields]
+        return [types.described_column(field) for field in fields]
 
     def _accepted(self, forms: Sequence[str], trial: Callable[[str], Sql]) -> str:
         """The first of some dialects' forms that this server takes."""

@@ -4,8 +4,8 @@ import re
 
 from lakeferry.model.errors import LakeferryError, TransientError
 
-# Connection faults, rollbacks, timeouts, an idle connection not restored, and PostgreSQL's lack of resources.
-_TRANSIENT_STATES = ("08", "40", "HYT", "IMC", "53", "55P03", "57P")
+# Connection faults, rollbacks, timeouts, and an idle connection not restored.
+_TRANSIENT_STATES = ("08", "40", "HYT", "IMC")
 _DRIVER_PREFIXES = re.compile(
     r"(?s)^Driver Error: .*?DDBC Error: |\[(Microsoft|unixODBC|ODBC Driver[^\]]*|SQL Server)\]"
 )

@@ -48,14 +48,14 @@ class Witnessed(tuple[Any, str | None]):
         return repr(self[1] and self[1].strip())
 
 
-def described_column(field: Sequence[Any], spells_times: bool) -> Column:
+def described_column(field: Sequence[Any]) -> Column:
     name, python_type, _, _, precision, scale, nullable = field
     kind = _KINDS.get(python_type)
     native = f"{kind or python_type.__name__}"
     if kind is Kind.DECIMAL:
         native += f"({precision},{scale})"
     # pyodbc keeps six digits of a timestamp's fraction and none of a time's.
-    cut = scale > {Kind.TIMESTAMP: 6, Kind.TIME: 6 if spells_times else 0}.get(kind or Kind.TEXT, scale)
+    cut = scale > {Kind.TIMESTAMP: 6, Kind.TIME: 0}.get(kind or Kind.TEXT, scale)
     if kind is None or cut or (kind is Kind.DECIMAL and not 0 <= scale <= precision <= 38):
         raise unsupported(name, f"{native} with {scale} decimal places")
     return Column(

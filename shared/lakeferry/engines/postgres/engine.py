@@ -1,88 +1,53 @@
-"""PostgreSQL over ODBC.
+"""PostgreSQL, through psycopg and COPY."""
 
-psqlODBC cuts time zones and times, bends infinities into dates and holds a whole result in memory. So
-values are fetched as text, through a cursor on the server, and parsed by Arrow.
-"""
-
+import os
 import re
+import socket
+import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
 from datetime import datetime
+from itertools import chain, pairwise, zip_longest
+from pathlib import Path
 from typing import Any
 
+import certifi
+import psycopg
 import pyarrow as pa
+from psycopg.types.string import TextLoader
 
 from lakeferry.config.connections import Connection
-from lakeferry.engines.base import BATCH_ROWS, Engine, OpenTransaction, joined, rows_per_batch, unbounded
-from lakeferry.engines.odbc.engine import Odbc
+from lakeferry.config.sign_in import token_for
+from lakeferry.engines.ahead import ahead
+from lakeferry.engines.base import Access, Engine, OpenTransaction, cannot_connect
+from lakeferry.engines.postgres import catalog, copying, grants, types
 from lakeferry.engines.postgres.writer import PostgresWriter
-from lakeferry.engines.python_rows import to_batches
 from lakeferry.model import fragments
-from lakeferry.model.columns import Column, Kind, unsupported, unused
-from lakeferry.model.errors import LakeferryError
+from lakeferry.model.columns import Column, Kind, arrow_schema, assemble, check_names, unused
+from lakeferry.model.errors import LakeferryError, TransientError
 from lakeferry.model.sql import Sql, over
 from lakeferry.model.table import Table
 
-_TYPES: dict[str, dict[str, Any]] = {
-    "boolean": {"kind": Kind.BOOLEAN},
-    "smallint": {"kind": Kind.INTEGER, "precision": 16},
-    "integer": {"kind": Kind.INTEGER, "precision": 32},
-    "bigint": {"kind": Kind.INTEGER, "precision": 64},
-    "real": {"kind": Kind.FLOAT, "precision": 32},
-    "double precision": {"kind": Kind.FLOAT, "precision": 64},
-    # A numeric with no declared scale gets Spark's default; a value that needs more fails the load.
-    "numeric": {"kind": Kind.DECIMAL, "precision": 38, "scale": 18},
-    "uuid": {"kind": Kind.GUID},
-    "bytea": {"kind": Kind.BINARY},
-    "date": {"kind": Kind.DATE},
-    "time without time zone": {"kind": Kind.TIME, "scale": 6},
-    "timestamp without time zone": {"kind": Kind.TIMESTAMP, "scale": 6},
-    "timestamp with time zone": {"kind": Kind.INSTANT, "scale": 6},
-    **{
-        name: {"kind": Kind.TEXT}
-        for name in (
-            *("text", "character varying", "character", "name", "citext", "json", "jsonb", "xml", "enum"),
-            *("interval", "time with time zone", "inet", "cidr", "macaddr", "bit", "bit varying"),
-        )
-    },
-}
 _SESSION = (
     "SET TIME ZONE 'UTC'; SET DateStyle = 'ISO'; SET IntervalStyle = 'iso_8601'; SET extra_float_digits = 3; "
-    "SET standard_conforming_strings = on"
+    "SET standard_conforming_strings = on; SET bytea_output = 'hex'; SET client_encoding = 'UTF8'"
 )
-_USER_TABLES = (
-    "FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.relkind IN ('r', 'p') "
-    "AND NOT c.relispartition AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'"
-)
-_NOT_ALLOWED = "42501"
 _REFUSE_POLICIES = "SET LOCAL row_security = off"
-_IN_USE = "SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND locktype = 'relation'"
-_APPLIES = (
-    "SELECT 1 FROM pg_policy p WHERE polrelid = c.oid AND polcmd IN ('r', '*') "
-    "AND pg_get_expr(polqual, polrelid) {} 'true' AND {} polpermissive"
+# A broken connection, a rollback, a lack of resources, a lock's timeout, an idle session's, and a shutdown.
+_TRANSIENT_STATES = ("08", "40", "53", "55P03", "25P03", "57P")
+# libpq gives no code for a login that fails.
+_NEEDS_A_PERSON = re.compile(
+    r"authentication|password|does not exist|certificate|pg_hba|not support|permission|invalid"
 )
-# A policy that shows every row to this login hides nothing, unless a restrictive one stands beside it.
-_GUARDED = f"""SELECT c.oid::regclass::text FROM pg_class c WHERE relrowsecurity AND c.oid IN ({_IN_USE}) AND (
-    EXISTS ({_APPLIES.format("<>", "NOT")}) OR NOT EXISTS ({_APPLIES.format("=", "")} AND (0 = ANY(polroles) OR (
-        EXISTS (SELECT 1 FROM unnest(polroles) r WHERE r <> 0 AND pg_has_role(r, 'usage'))
-        AND NOT EXISTS (SELECT 1 FROM pg_rewrite WHERE ev_type = '1' AND ev_class IN ({_IN_USE})
-            AND ev_class NOT IN ('pg_locks'::regclass))))))"""
-_HEIRS = """WITH RECURSIVE below(top, oid) AS (
-    SELECT CAST(NULL AS oid), oid FROM pg_class WHERE oid = to_regclass(?) AND relkind = 'r'
-    UNION SELECT unnest(ARRAY[top, inhrelid]), inhrelid FROM below JOIN pg_inherits ON inhparent = below.oid
-) SELECT nspname::text, relname::text, below.oid::text FROM below JOIN pg_class c ON c.oid = top
-JOIN pg_namespace n ON n.oid = relnamespace"""
-# Every login may see the locks. It sees another role's times only with pg_read_all_stats.
-_OPEN = f"""SELECT l.virtualtransaction, extract(epoch FROM clock_timestamp() - min(a.xact_start))::float8,
-    count(*) FILTER (WHERE l.mode = 'RowExclusiveLock' AND l.relation IN ({_IN_USE})
-        AND l.relation >= 16384 AND l.database = d.oid)
-FROM pg_locks l LEFT JOIN pg_stat_activity a ON a.pid = l.pid JOIN pg_database d ON d.datname = current_database()
-WHERE l.pid IS NULL OR (l.pid <> pg_backend_pid() AND a.datid = d.oid AND a.usesysid IS NOT NULL) GROUP BY 1"""
+_FEWEST_PAGES = 1024
 
 
-class Postgres(Odbc):
+class Postgres(Engine):
     _policies = ""
     lexicon = fragments.POSTGRES
+    driver_errors = (psycopg.Error,)
+    read_grants = grants.on_source("<user>")
     hard_values = {
         "9223372036854775807::bigint": "9223372036854775807",
         "1234567890123456789012345678.0123456789::numeric(38, 10)": "1234567890123456789012345678.0123456789",
@@ -91,18 +56,70 @@ class Postgres(Odbc):
         "'2026-01-31 00:00:00.000001-09:30'::timestamptz": "2026-01-31 09:30:00.000001+00:00",
     }
 
-    def __init__(self, connection: Connection, native: Any) -> None:
-        super().__init__(connection, native)
-        # Without this, pyodbc sends a long parameter 255 characters at a time.
-        native.maxwrite = 1 << 30
-        self.execute(_SESSION)
+    @classmethod
+    def connect(cls, connection: Connection, writable: bool) -> "Postgres":
+        given: dict[str, Any] = {"fallback_application_name": "lakeferry", "keepalives_idle": 30} | connection.keywords
+        given |= {"connect_timeout": connection.login_seconds, "client_encoding": "UTF8"}
+        if token := token_for(connection):
+            given["password"] = token
+        # The library comes in a wheel, and does not know where this system keeps its trusted certificates.
+        if given.get("sslrootcert") == "system":
+            given |= {"sslrootcert": certifi.where(), "sslmode": "verify-full"}
+        elif given.get("sslmode", "").startswith("verify") and not _has_own_roots():
+            given.setdefault("sslrootcert", certifi.where())
+        own_settings = given.pop("session", "")
+        try:
+            native = psycopg.connect(autocommit=True, prepare_threshold=None, **given)
+        except psycopg.Error as error:
+            kind = LakeferryError if _NEEDS_A_PERSON.search(str(error)) else TransientError
+            raise cannot_connect(connection.setting, kind(_message(error))) from error
+        for name in ("date", "timestamp", "timestamptz", "time", "timetz", "interval"):
+            native.adapters.register_loader(name, TextLoader)
+        engine = cls(connection, native)
+        engine.execute(f"{own_settings}; {_SESSION}")
+        return engine
+
+    @classmethod
+    def drivers(cls) -> list[str]:
+        return [f"psycopg {psycopg.__version__}"]
+
+    @classmethod
+    def grants(cls, access: Access) -> list[str]:
+        return grants.script(access)
+
+    def quote(self, name: str) -> str:
+        return '"' + name.replace('"', '""') + '"'
+
+    def fault(self, error: Exception) -> LakeferryError:
+        state = getattr(error, "sqlstate", None)
+        is_transient = state.startswith(_TRANSIENT_STATES) if state else isinstance(error, psycopg.OperationalError)
+        return (TransientError if is_transient else LakeferryError)(_message(error))
+
+    def interrupt(self) -> None:
+        """Cutting the line ends the wait here, whatever becomes of the request that ends the server's work."""
+        if self._native.closed:
+            return
+        request = self._native.pgconn.cancel_conn()
+
+        def send() -> None:
+            with suppress(psycopg.Error):
+                request.blocking()
+
+        with suppress(OSError), socket.fromfd(self._native.fileno(), socket.AF_INET, socket.SOCK_STREAM) as line:
+            (sender := threading.Thread(target=send, daemon=True)).start()
+            sender.join(1)
+            line.shutdown(socket.SHUT_RDWR)
+
+    def _inlined(self, statement: Sql | str) -> str:
+        return fragments.inlined(Sql("") + statement, self.lexicon, psycopg.sql.quote)
+
+    def execute(self, statement: Sql | str) -> Any:
+        with self.translated():
+            return super().execute(self._inlined(statement))
 
     def begin_reading(self) -> None:
         self.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
         self._policies = ""
-
-    def end_reading(self) -> None:
-        self.execute("ROLLBACK")
 
     def restart_reading(self) -> None:
         policies = self._policies
@@ -131,139 +148,143 @@ class Postgres(Odbc):
         try:
             self.rows(probe)
         except LakeferryError as error:
-            if not error.__cause__ or error.__cause__.args[0] != _NOT_ALLOWED:
+            if not isinstance(error.__cause__, psycopg.errors.InsufficientPrivilege):
                 raise
         else:
             self._policies = _REFUSE_POLICIES
+            self.execute("RELEASE lakeferry")
             return None
-        self.execute("ROLLBACK TO lakeferry")
+        self.execute("ROLLBACK TO lakeferry; RELEASE lakeferry")
         self.rows(probe)
-        guarded = [name for (name,) in self.rows(_GUARDED)]
+        guarded = [name for (name,) in self.rows(catalog.GUARDED)]
         return f"row-level security applies to {', '.join(guarded)}, and the login lacks BYPASSRLS" if guarded else None
 
     def heirs(self, table: Table) -> dict[Table, Sql]:
         below: dict[Table, list[str]] = defaultdict(list)
-        for schema, name, oid in self.rows(Sql(_HEIRS, (self.qualified(table),))):
+        for schema, name, oid in self.rows(Sql(catalog.HEIRS, (self.qualified(table),))):
             below[Table(schema, name)].append(oid)
         return {heir: Sql(f"tableoid NOT IN ({', '.join(oids)})") for heir, oids in below.items()}
 
     def open_transactions(self, table: Table) -> list[OpenTransaction]:
         # Reading the table locks all that is behind it, be it a view or partitioned.
         self.execute(f"SELECT 1 FROM {self.qualified(table)} LIMIT 0")
-        return [OpenTransaction(name, seconds, bool(writes)) for name, seconds, writes in self.rows(_OPEN)]
+        return [OpenTransaction(name, seconds, bool(writes)) for name, seconds, writes in self.rows(catalog.OPEN)]
 
     def fingerprint(self, query: Sql, columns: Sequence[Column]) -> str:
         return str(self.value(over(query, "concat(count(*), ' ', sum(hashtextextended(ROW(q.*)::text, 0)))")))
-
-    def first(self, query: Sql, select: str, order_by: str, count: int) -> Sql:
-        return Engine.first(self, query, select, order_by, count)
 
     def identity(self) -> str:
         return str(self.value("SELECT pg_postmaster_start_time()::text || '/' || current_database()"))
 
     def tables(self) -> list[Table]:
-        return [Table(*row) for row in self.rows(f"SELECT n.nspname::text, c.relname::text {_USER_TABLES}")]
+        return [Table(*row) for row in self.rows(f"SELECT n.nspname::text, c.relname::text {catalog.USER_TABLES}")]
 
     def row_counts(self) -> dict[Table, int]:
-        found = self.rows(f"SELECT n.nspname::text, c.relname::text, c.reltuples::bigint {_USER_TABLES}")
+        found = self.rows(f"SELECT n.nspname::text, c.relname::text, c.reltuples::bigint {catalog.USER_TABLES}")
         return {Table(schema, name).folded(): count for schema, name, count in found}
 
     def primary_keys(self, tables: Sequence[Table]) -> dict[Table, list[str]]:
-        return self.keys_from(
-            "SELECT n.nspname::text, c.relname::text, a.attname::text FROM pg_index i, pg_class c, pg_namespace n, "
-            "unnest(i.indkey::int[]) WITH ORDINALITY k(number, place), pg_attribute a WHERE i.indisprimary "
-            "AND c.oid = i.indrelid AND n.oid = c.relnamespace AND a.attrelid = c.oid AND a.attnum = k.number "
-            "AND k.place <= i.indnkeyatts ORDER BY k.place"
-        )
+        return self.keys_from(catalog.KEYS.format(""))
 
     def primary_key(self, table: Table) -> list[str]:
-        query = Sql(
-            "SELECT a.attname::text FROM pg_index i, unnest(i.indkey::int[]) WITH ORDINALITY k(number, place), "
-            "pg_attribute a WHERE i.indrelid = to_regclass(?) AND i.indisprimary AND a.attrelid = i.indrelid "
-            "AND a.attnum = k.number AND k.place <= i.indnkeyatts ORDER BY k.place",
-            (self.qualified(table),),
-        )
-        return [name for (name,) in self.rows(query)]
+        query = Sql(catalog.KEYS.format("AND c.oid = to_regclass(?)"), (self.qualified(table),))
+        return [name for _, _, name in self.rows(query)]
 
     def describe(self, table: Table, select: str = "*") -> list[Column]:
-        query = Sql(f"SELECT {select} FROM {self.qualified(table)}")
-        fields = self.fields(query)
-        typed = ", ".join(f"pg_typeof(q.{self.quote(field[0])})" for field in fields)
-        types = self.rows(
-            "SELECT CASE t.typtype WHEN 'e' THEN 'enum' WHEN 'd' THEN format_type(t.typbasetype, NULL) "
-            "ELSE format_type(t.oid, NULL) END FROM (SELECT 1) one LEFT JOIN ("
-            + over(query, where=Sql("false"))
-            + f") q ON true, unnest(ARRAY[{typed}]) WITH ORDINALITY u(type, place), pg_type t "
-            "WHERE t.oid = u.type ORDER BY u.place"
-        )
-        declared = self.declared_types(table)
-        return [_column(field, base, declared.get(field[0], "")) for field, (base,) in zip(fields, types, strict=True)]
+        result = self.execute(over(Sql(f"SELECT {select} FROM {self.qualified(table)}"), where=Sql("false"))).pgresult
+        places = range(result.nfields)
+        if not places:
+            raise LakeferryError(f"{table} has no column.")
+        names = [result.fname(place).decode() for place in places]
+        check_names("" if name == "?column?" else name for name in names)
+        fields = (str((n, result.ftype(n), result.fmod(n), result.ftable(n), result.ftablecol(n))) for n in places)
+        found = self.rows(catalog.DESCRIBED.format(", ".join(fields)))
+        return [types.column(name, types.Described(*row)) for name, row in zip(names, found, strict=True)]
 
-    def declared_types(self, table: Table) -> dict[str, str]:
-        query = Sql(
-            "SELECT attname::text, format_type(atttypid, atttypmod) FROM pg_attribute "
-            "WHERE attrelid = to_regclass(?) AND attnum > 0 AND NOT attisdropped",
-            (self.qualified(table),),
-        )
-        return {name: declared for name, declared in self.rows(query)}  # noqa: C416 - rows are not pairs to dict()
+    def for_sql(self, column: Column, is_same_engine: bool) -> Column:
+        """A decimal would lose a numeric's own scale, and money is read back only in the server's own form."""
+        is_spelled = column.kind is Kind.LIST or (is_same_engine and column.native in ("numeric", "money"))
+        return column.spelled() if is_spelled else column
+
+    def copy_out(self, query: Sql, form: str, lead: bytes = b"") -> Generator[bytearray, None, None]:
+        statement = self._inlined("COPY (" + query + f") TO STDOUT (FORMAT {form})").encode()
+        self._statements += 1
+
+        def blocks() -> Iterator[bytearray]:
+            with self.translated():
+                session = self._native.pgconn
+                session.nonblocking = 0
+                session.send_query(statement)
+                session.nonblocking = 1
+                yield from copying.blocks(session, lead)
+
+        return ahead(blocks(), self.interrupt)
+
+    def copy_in(self, table: str, names: str, form: str, blocks: Iterator[Any]) -> int:
+        with self.translated():
+            with self._cursor.copy(f"COPY {table} ({names}) FROM STDIN (FORMAT {form})") as copy:
+                for block in blocks:
+                    copy.write(block)
+            return int(self._cursor.rowcount)
 
     def _read(self, query: Sql, columns: Sequence[Column], order_by: str) -> Iterator[pa.RecordBatch]:
-        return joined(to_batches(self._fetch(query, columns, order_by), columns, _convert))
-
-    def _fetch(self, query: Sql, columns: Sequence[Column], order_by: str) -> Iterator[list[Any]]:
-        largest = []
-        if sizes := [f"COALESCE(octet_length({self._as_fetched(each)}), 0)::bigint" for each in unbounded(columns)]:
-            total = " + ".join(sizes)
-            largest = self.rows(over(query, total, Sql(f"{total} > 1024")) + f" ORDER BY 1 DESC LIMIT {BATCH_ROWS}")
-        count = rows_per_batch(columns, [size for (size,) in largest])
         # The aliases keep ORDER BY on the values, not on their text.
-        fetched = ", ".join(
-            f"{self._as_fetched(column)} AS {unused(f'lakeferry_{n}', columns)}" for n, column in enumerate(columns)
+        selected = ", ".join(
+            f"{types.selected(column, self.quote(column.name))} AS {unused(f'lakeferry_{n}', columns)}"
+            for n, column in enumerate(columns)
         )
-        self.execute("DECLARE lakeferry_rows NO SCROLL CURSOR FOR " + over(query, fetched) + order_by)
-        while rows := self.rows(f"FETCH {count} FROM lakeferry_rows"):
-            yield rows
-        self.execute("CLOSE lakeferry_rows")
+        schema = arrow_schema(columns)
+        with closing(self.copy_out(over(query, selected) + order_by, "csv", copying.LEAD)) as blocks:
+            for block in blocks:
+                yield assemble(schema, list(map(types.converted, columns, copying.texts(block, len(columns)))))
 
-    def _as_fetched(self, column: Column) -> str:
-        name = self.quote(column.name)
-        if column.kind is Kind.BINARY:
-            return name
-        # A cast of char(n) to text would drop its padding.
-        return f"textin(bpcharout({name}))" if column.base_type == "character" else f"{name}::text"
+    def slices(self, table: Table, count: int) -> list[Sql]:
+        pages = self.value(Sql(catalog.PAGES, (self.qualified(table),))) or 0
+        count = min(count, pages // _FEWEST_PAGES)
+        starts = [pages * number // count for number in range(count)]
+        return [
+            Sql(f"ctid >= '({start},0)'" + (f" AND ctid < '({end},0)'" if end else ""))
+            for start, end in pairwise([*starts, None])
+        ]
+
+    def read_together(self, queries: Sequence[Sql], columns: Sequence[Column]) -> Iterator[pa.RecordBatch]:
+        snapshot, readers = self.value("SELECT pg_export_snapshot()"), [self]
+        with ExitStack() as opened:
+            for _ in queries[1:]:
+                reader = opened.enter_context(closing(self.connect(self.connection, False)))
+                reader.stop = self.stop
+                opened.enter_context(self.stop.interrupting(reader.interrupt))
+                reader.begin_reading()
+                # It could queue for its lock behind an ALTER that waits for this connection.
+                shared = Sql("SET TRANSACTION SNAPSHOT ?; SET LOCAL lock_timeout = '10s'; ", (snapshot,))
+                reader.execute(shared + self._policies)
+                readers.append(reader)
+            streams = [
+                opened.enter_context(closing(ahead(reader.read(query, columns), reader.interrupt)))
+                for reader, query in zip(readers, queries, strict=True)
+            ]
+            yield from (batch for batch in chain.from_iterable(zip_longest(*streams)) if batch is not None)
 
     def comparable(self, column: Column) -> str:
-        return self.quote(column.name) + ("::text" if column.base_type == "enum" else "")
+        compared_as = types.compared_as(column)
+        return self.quote(column.name) + (f"::{compared_as}" if compared_as else "")
 
     def parameter(self, column: Column, text: str) -> Sql:
         if column.kind is Kind.BINARY:
             return Sql("decode(?, 'hex')", (text,))
-        loose = {"enum": "text", "character": "bpchar", "bit": "varbit"}.get(column.base_type, column.base_type)
-        return Sql(f"CAST(? AS {loose})", (text,))
+        return Sql(f"CAST(? AS {types.compared_as(column) or column.declared})", (text,))
 
     def moment(self, moment: datetime) -> Sql:
         return Sql("CAST(? AS timestamp)", (moment.isoformat(" "),))
 
 
-def _column(field: Sequence[Any], base: str, declared: str) -> Column:
-    name, _, _, _, precision, scale, nullable = field
-    if base not in _TYPES:
-        raise unsupported(name, base)
-    details = {**_TYPES[base], "native": base}
-    # psqlODBC describes a numeric that has no declared scale as (28,6), so that needs the catalog's word.
-    if base == "numeric" and ((precision, scale) != (28, 6) or declared == "numeric(28,6)"):
-        if not 0 <= scale <= precision <= 38:
-            raise unsupported(name, f"numeric({precision},{scale})")
-        details |= {"precision": precision, "scale": scale, "native": f"numeric({precision},{scale})"}
-    elif (
-        (size := re.fullmatch(rf"{base}\((\d+)\)", declared))
-        and base.startswith("character")
-        and int(size[1]) == precision
-    ):
-        details |= {"length": precision, "native": declared}
-    return Column(name=name, nullable=bool(nullable), **details)
+def _has_own_roots() -> bool:
+    """libpq's own places for them."""
+    folder = Path(os.environ["APPDATA"], "postgresql") if os.name == "nt" else Path("~/.postgresql").expanduser()
+    return "PGSSLROOTCERT" in os.environ or (folder / "root.crt").exists()
 
 
-def _convert(column: Column, values: Sequence[Any]) -> list[pa.Array]:
-    fetched_type = pa.binary() if column.kind is Kind.BINARY else pa.string()
-    return [pa.array(values, fetched_type).cast(column.arrow_type)]
+def _message(error: Exception) -> str:
+    """The server's detail and context may hold whole rows, so they are left out."""
+    primary = isinstance(error, psycopg.Error) and error.diag.message_primary
+    return " ".join((primary or str(error)).split()).rstrip(".")[:2000] + "."

@@ -1,15 +1,19 @@
 """PostgreSQL as a target."""
 
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
+import pyarrow.compute as pc
+from psycopg.errors import UniqueViolation
+from pyarrow import csv
 
+from lakeferry.engines.base import Engine
 from lakeferry.engines.writer import Automatic, Pair, Reference, Writer, references_in
 from lakeferry.model.columns import Column, Kind
 from lakeferry.model.errors import LakeferryError
-from lakeferry.model.sql import Sql
+from lakeferry.model.sql import Sql, over
 from lakeferry.model.table import Table
 from lakeferry.model.values import as_text
 
@@ -24,9 +28,8 @@ _TYPES = {
     Kind.TIMESTAMP: "timestamp",
     Kind.INSTANT: "timestamptz",
 }
-# Without its length each of these would mean a length of one, and an enum's type may not exist here.
-_UNSIZED = {"character": "bpchar", "bit": "varbit", "enum": "text"}
-_DUPLICATE = "23505"
+
+_PLAIN_TEXT = ("text", "character", "character varying", "json", "jsonb", "numeric")
 
 
 class PostgresWriter(Writer):
@@ -36,9 +39,14 @@ class PostgresWriter(Writer):
     def holds_companions(self, column: Column) -> bool:
         return False
 
+    def is_too_long(self, name: str) -> bool:
+        return len(name.encode()) > 63
+
     def type_for(self, column: Column, is_native: bool, is_key: bool) -> str:
         if is_native:
-            return _UNSIZED.get(column.native, column.native)
+            # The source's own types may not exist here, and an enum may lack some of its labels.
+            exists = column.native != "enum" and self.database.value(Sql("SELECT to_regtype(?)", (column.declared,)))
+            return column.declared if exists and column.declared else "text"
         match column.kind:
             case Kind.INTEGER | Kind.FLOAT:
                 return f"{'int' if column.kind is Kind.INTEGER else 'float'}{max(column.precision // 8, 2)}"
@@ -100,38 +108,48 @@ class PostgresWriter(Writer):
             self.database.execute(insert_one)
             return self.database.has_rows(f"SELECT 1 AS n FROM ONLY {name}")
         except LakeferryError as error:
-            if not error.__cause__ or error.__cause__.args[0] != _DUPLICATE:
+            if not isinstance(error.__cause__, UniqueViolation):
                 raise
             return False  # The parent is empty, so an heir has this key.
         finally:
             self.database.execute("ROLLBACK TO lakeferry")
 
     def stage_types(self, table: Table, columns: Sequence[Column]) -> list[str]:
-        declared = self.database.declared_types(table)
-        self._casts = {column.name: declared[column.name] for column in columns}
-        return list(self._casts.values())
+        return [column.declared or column.native for column in columns]
 
     def insert(self, pairs: Sequence[Pair], batch: pa.RecordBatch) -> None:
-        """One statement for the batch: psqlODBC would send an array of parameters row by row."""
-        rows = zip(*(as_text(pair.source, batch).to_pylist() for pair in pairs), strict=True)
-        cells = [
-            f"decode(r ->> {number}, 'hex')"
+        texts = [
+            pc.binary_join_element_wise("\\x", as_text(source, batch), "")
             if target.kind is source.kind is Kind.BINARY
-            else f"CAST(r ->> {number} AS {self._casts.get(target.name, target.native)})"
-            for number, (source, target) in enumerate(pairs)
+            else as_text(source, batch)
+            for source, target in pairs
         ]
-        self.database.execute(
-            Sql(
-                f"INSERT INTO {self.stage} ({self.names([pair.target for pair in pairs])}) "
-                f"SELECT {', '.join(cells)} FROM jsonb_array_elements(CAST(? AS jsonb)) r",
-                (json.dumps(list(rows)),),
-            )
+        rows = pa.BufferOutputStream()
+        csv.write_csv(pa.record_batch(texts, [""] * len(texts)), rows, csv.WriteOptions(include_header=False))
+        names = self.names([pair.target for pair in pairs])
+        self.database.copy_in(self.stage, names, "csv", iter([memoryview(rows.getvalue()).cast("B")]))
+
+    def takes_pipe(self, table: Table, pairs: Sequence[Pair]) -> bool:
+        """COPY fires no rule and takes no policy. A trigger could drop a row."""
+        is_special = Sql(
+            "SELECT relhasrules OR relrowsecurity OR relhastriggers OR relhassubclass FROM pg_class "
+            "WHERE oid = to_regclass(?)",
+            (self.database.qualified(table),),
+        )
+        return all(source.declared == target.declared for source, target in pairs) and not self.database.value(
+            is_special
         )
 
-    def read_stage(self, query: Sql, columns: Sequence[Column], order_by: str) -> Iterator[pa.RecordBatch]:
-        self.begin()  # The reader's cursor needs a transaction.
-        yield from super().read_stage(query, columns, order_by)
-        self.database.execute("COMMIT")
+    def pipe(self, source: Engine, query: Sql, table: Table, pairs: Sequence[Pair]) -> int:
+        assert isinstance(source, type(self.database))
+        sources, targets = [pair.source for pair in pairs], [pair.target for pair in pairs]
+        # The binary form is quicker, and for these types the same on every server.
+        is_plain = all(
+            each.kind is not Kind.TEXT or (each.base_type in _PLAIN_TEXT and "[" not in each.native) for each in sources
+        )
+        form = "binary" if is_plain and not any(each.native == "money" for each in sources) else "text"
+        with closing(source.copy_out(over(query, self.names(sources)), form)) as blocks:
+            return self.database.copy_in(self.database.qualified(table), self.names(targets), form, blocks)
 
     def prepare_joins(self, keys: Sequence[Sequence[Column]]) -> None:
         self.database.execute(f"ANALYZE {self.stage}")

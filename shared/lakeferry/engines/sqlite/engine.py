@@ -2,11 +2,13 @@
 
 import hashlib
 import marshal
+import re
 import sqlite3
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from itertools import repeat
 from pathlib import Path
 from typing import Any
@@ -16,11 +18,11 @@ import pyarrow as pa
 from lakeferry.config.connections import Connection
 from lakeferry.engines.base import Engine
 from lakeferry.engines.python_rows import fetch_rows, to_batches
-from lakeferry.engines.sqlite import types
+from lakeferry.engines.sqlite import strays, types
 from lakeferry.engines.sqlite.faults import sqlite_fault
 from lakeferry.engines.sqlite.writer import SqliteWriter
 from lakeferry.model import fragments
-from lakeferry.model.columns import Column, Kind, check_names
+from lakeferry.model.columns import Column, Kind, Spill, check_names
 from lakeferry.model.errors import LakeferryError, TransientError
 from lakeferry.model.sql import Sql, over
 from lakeferry.model.table import Table
@@ -62,6 +64,8 @@ class Sqlite(Engine):
         return "`" + name.replace("`", "``") + "`"
 
     def fault(self, error: Exception) -> LakeferryError:
+        if broken := re.match(r"(?s)Could not decode to UTF-8 column '(.*?)' with text '(.*)'", str(error)):
+            return Spill(Column(name=broken[1], kind=Kind.TEXT, native="TEXT"), broken[2])
         return sqlite_fault(error)
 
     def interrupt(self) -> None:
@@ -94,8 +98,10 @@ class Sqlite(Engine):
         return max(written, default=0) > moment.replace(tzinfo=UTC).timestamp()
 
     def tables(self) -> list[Table]:
+        """Without those in which a virtual table keeps its index."""
         found = self.rows(
-            r"SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite\_%' ESCAPE '\'"
+            "SELECT name FROM pragma_table_list WHERE schema = 'main' AND type IN ('table', 'virtual') "
+            r"AND name NOT LIKE 'sqlite\_%' ESCAPE '\'"
         )
         return [Table("main", name) for (name,) in found]
 
@@ -131,18 +137,22 @@ class Sqlite(Engine):
         native = _TYPE_HOLDING.get(sum(_STORAGE_CLASSES.get(each, 0) for each in found))
         column = native and types.declared_column(name, native)
         if not column:
-            raise LakeferryError(
-                f"Column '{name}' has no declared type and mixes {' and '.join(sorted(set(found) - {'null'}))} "
-                "values. Cast it to text in column_list."
-            )
+            return Column(name=name, kind=Kind.TEXT, native="mixed")
         return column.model_copy(update={"native": "untyped"}) if set(found) <= {"null"} else column
 
     def _read(self, query: Sql, columns: Sequence[Column], order_by: str) -> Iterator[pa.RecordBatch]:
+        self._decode_for(columns)
         cursor = self.execute(over(query, ", ".join(self.quote(column.name) for column in columns)) + order_by)
-        return to_batches(fetch_rows(self, cursor, columns), columns, types.convert)
+        return to_batches(fetch_rows(self, cursor, columns), columns, types.convert, Spill)
+
+    def _decode_for(self, columns: Sequence[Column]) -> None:
+        """Keeping the bytes of broken text is slower, so it is done only once some has been met."""
+        is_lenient = any(column.spills for column in columns)
+        self._native.text_factory = partial(str, encoding="utf-8", errors="surrogateescape") if is_lenient else str
 
     def fingerprint(self, query: Sql, columns: Sequence[Column]) -> str:
         """Of the values as they are stored, since checking and converting them is most of a load's work."""
+        self._decode_for(columns)
         digest, cursor = hashlib.sha256(), self.execute(query)
         with self.translated():
             # Version 2 spells a value the same way whatever else refers to it.
@@ -154,7 +164,9 @@ class Sqlite(Engine):
         name = self.quote(column.name)
         if column.kind is Kind.DECIMAL and "TEXT" in column.native.upper():
             return f"CAST({name} AS NUMERIC)"
-        return f"julianday({name})" if column.kind in _TEMPORAL else name
+        if column.kind not in _TEMPORAL:
+            return name
+        return strays.julian_day(name) if column.spills else f"julianday({name})"
 
     def as_watermark(self, column: Column) -> Column:
         if column.kind is not Kind.TEXT:

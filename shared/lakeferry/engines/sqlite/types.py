@@ -2,13 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from functools import lru_cache
 from types import NoneType
 from typing import Any
 
 import pyarrow as pa
 
+from lakeferry.engines.python_rows import MISFITS, fits
+from lakeferry.engines.sqlite.strays import literal, nearest
 from lakeferry.model.columns import Column, Kind
 
 _MOMENT = re.compile(
@@ -50,10 +54,30 @@ def declared_column(name: str, declared: str, nullable: bool = True) -> Column |
     elif kind in (Kind.TIMESTAMP, Kind.INSTANT):
         seven = numbers[0] >= 7 if numbers else declared.upper() in ("DATETIME2", "DATETIMEOFFSET")
         details = {"scale": 7 if seven else 6, "has_offset": kind is Kind.INSTANT}
+    # A time is compared by what SQLite makes of it, which is NULL for a text that it cannot read.
+    nullable |= kind in (Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT)
     return Column(name=name, kind=kind, native=declared, nullable=nullable, **details)
 
 
 def convert(column: Column, values: Sequence[Any]) -> list[pa.Array]:
+    if not column.spills:
+        return _exact(column, values)
+    plain = column.model_copy(update={"spills": False})
+    with suppress(*MISFITS):
+        return [*_exact(plain, values), pa.nulls(len(values), pa.string())]
+
+    @lru_cache(maxsize=None, typed=True)
+    def landed(value: Any) -> tuple[Any, str | None]:
+        if fits(_exact, plain, value):
+            return value, None
+        near = nearest(plain, value)
+        return near if fits(_exact, plain, near) else None, literal(value)
+
+    near, texts = zip(*map(landed, values), strict=True)
+    return [*_exact(plain, near), pa.array(texts, pa.string())]
+
+
+def _exact(column: Column, values: Sequence[Any]) -> list[pa.Array]:
     if not set(map(type, values)) <= _STORED_AS.get(column.kind, {str}) | {NoneType}:
         raise TypeError(column.name)
     match column.kind:

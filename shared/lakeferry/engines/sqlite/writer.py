@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from lakeferry.engines.sqlite import types
+from lakeferry.engines.sqlite.strays import from_literal
 from lakeferry.engines.writer import Automatic, Pair, Writer
-from lakeferry.model.columns import Column, Kind
+from lakeferry.model.columns import SPILL, Column, Kind
 from lakeferry.model.sql import Sql
 from lakeferry.model.table import Table
 from lakeferry.model.values import as_text
@@ -29,7 +30,7 @@ class SqliteWriter(Writer):
 
     def type_for(self, column: Column, is_native: bool, is_key: bool) -> str:
         if is_native:
-            return "" if column.native == "untyped" else column.native
+            return "" if column.native in ("untyped", "mixed") else column.native
         if column.kind is Kind.DECIMAL:
             # TEXT in a type's name keeps SQLite from turning the digits into a REAL.
             suffix = "_TEXT" if column.precision > _DIGITS_IN_A_REAL else ""
@@ -70,14 +71,21 @@ class SqliteWriter(Writer):
         return ["" if declared[column.name].upper() == "ANY" else declared[column.name] for column in columns]
 
     def insert(self, pairs: Sequence[Pair], batch: pa.RecordBatch) -> None:
-        cells = [
-            (batch[source.name] if source.kind in _BOUND_AS_THEY_ARE else as_text(source, batch)).to_pylist()
-            for source, _ in pairs
-        ]
-        names, marks = self.names([pair.target for pair in pairs]), ", ".join("?" * len(pairs))
+        marks, cells = [], []
+        for source, _ in pairs:
+            values = (batch[source.name] if source.kind in _BOUND_AS_THEY_ARE else as_text(source, batch)).to_pylist()
+            if source.spills:
+                spilled = zip(values, batch[source.companion(SPILL)].to_pylist(), strict=True)
+                values, are_broken = zip(
+                    *(from_literal(text) if text else (own, False) for own, text in spilled), strict=True
+                )
+                cells += [are_broken, values]
+            marks.append("iif(?, CAST(? AS TEXT), ?)" if source.spills else "?")
+            cells.append(values)
+        names = self.names([pair.target for pair in pairs])
         self.database.execute("SAVEPOINT batch")
         self.database.execute_many(
-            f"INSERT INTO {self.stage} ({names}) VALUES ({marks})", list(zip(*cells, strict=True))
+            f"INSERT INTO {self.stage} ({names}) VALUES ({', '.join(marks)})", list(zip(*cells, strict=True))
         )
         self.database.execute("RELEASE batch")
 

@@ -14,6 +14,7 @@ from lakeferry.config.connections import Connection
 from lakeferry.config.sign_in import sql_login_attributes
 from lakeferry.engines.base import (
     BATCH_ROWS,
+    Access,
     Engine,
     OpenTransaction,
     Scan,
@@ -87,6 +88,10 @@ class SqlServer(Engine):
     @classmethod
     def drivers(cls) -> list[str]:
         return [f"mssql-python {load_mssql().__version__}"]
+
+    @classmethod
+    def grants(cls, access: Access) -> list[str]:
+        return grants.script(access)
 
     def writer(self) -> SqlServerWriter:
         return SqlServerWriter(self)

@@ -1,10 +1,9 @@
 """The T-SQL that gives the app's identity what a run needs, and no more."""
 
 from collections.abc import Sequence
-from typing import Literal
-from uuid import UUID
 
-Role = Literal["control", "source", "target"]
+from lakeferry.engines.base import Access
+from lakeferry.model.errors import Refused
 
 
 def _quoted(name: str) -> str:
@@ -41,8 +40,11 @@ def on_target(user: str, schema: str) -> list[str]:
     ]
 
 
-def script(name: str, client_id: UUID | None, role: Role, schemas: list[str], ledger: Sequence[str]) -> str:
+def script(access: Access) -> list[str]:
     """With a client id, the server need not look the identity up in Entra."""
+    name, client_id, role, schemas, ledger = access
+    if schemas and role != "target":
+        raise Refused("On SQL Server, --schema goes with --on target.")
     user = _quoted(name)
     origin = f"WITH SID = 0x{client_id.bytes_le.hex()}, TYPE = E" if client_id else "FROM EXTERNAL PROVIDER"
     granted = {
@@ -50,4 +52,4 @@ def script(name: str, client_id: UUID | None, role: Role, schemas: list[str], le
         "source": on_source(user),
         "target": [statement for schema in schemas for statement in on_target(user, schema)],
     }
-    return "\n".join([f"IF USER_ID({_literal(name)}) IS NULL CREATE USER {user} {origin};", *granted[role], ""])
+    return [f"IF USER_ID({_literal(name)}) IS NULL CREATE USER {user} {origin};", *granted[role]]

@@ -37,6 +37,9 @@ class SqlServerWriter(Writer):
     def holds_companions(self, column: Column) -> bool:
         return True
 
+    def is_too_long(self, name: str) -> bool:
+        return len(name) > 128
+
     def type_for(self, column: Column, is_native: bool, is_key: bool) -> str:
         if is_native:
             return _collated(column).replace("rowversion", "binary(8)")
@@ -143,7 +146,8 @@ class SqlServerWriter(Writer):
         for marks, rows in groups.items():
             self.database.execute_many(f"INSERT INTO {self.stage} ({names}) VALUES ({', '.join(marks)})", rows)
 
-    def update(self, table: str, assigned: str, where: str, on_conflict: str) -> str:
+    def update(self, table: str, names: Sequence[str], where: str, on_conflict: str) -> str:
+        assigned = ", ".join(f"{name} = s.{name}" for name in names)
         return f"UPDATE t SET {assigned} FROM {table} t, {self.stage} s WHERE {where}"
 
     def delete(self, table: str, where: str) -> str:

@@ -11,7 +11,7 @@ from lakeferry.loads.base import Landed, ReadBack
 from lakeferry.loads.selection import Selection
 from lakeferry.loads.sweep.hashing import Hasher, mixed
 from lakeferry.loads.sweep.partitions import Partitions
-from lakeferry.model.columns import Changes, Column, arrow_schema, with_companions
+from lakeferry.model.columns import Changes, Column, Kind, arrow_schema, with_companions
 from lakeferry.model.errors import LakeferryError
 from lakeferry.model.values import last_of_each
 
@@ -87,7 +87,8 @@ class Comparison:
                 ) from error
             for each in column.companions:
                 name = names.get(each.name.casefold())
-                companions.append((batch[name] if name else pa.repeat(0, len(batch))).cast(each.arrow_type))
+                filler = pa.scalar(0 if each.kind is Kind.INTEGER else None, each.arrow_type)
+                companions.append(batch[name].cast(each.arrow_type) if name else pa.repeat(filler, len(batch)))
         return own + companions
 
     def run(self, finds_gone: bool, finds_absent: bool) -> None:

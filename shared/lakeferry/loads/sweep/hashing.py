@@ -24,6 +24,7 @@ class Hasher(NamedTuple):
         """`column` is the source's, or one of the landed."""
         values, kinds = batch[column.name], {each.kind for each in (self.source, *self.landed)}
         is_alike = len(kinds) == 1 and not any(each.base_type in ("char", "nchar", "character") for each in self.landed)
+        is_alike &= not any(each.spills for each in (self.source, *self.landed))
         if is_alike and column.kind in _NUMBERS and not (self.is_key and self.source.scale == 7):
             numbers = values.view(pa.int32()) if column.kind is Kind.DATE else values
             return numbers.cast(pa.int64()).fill_null(_NULL).view(pa.uint64())

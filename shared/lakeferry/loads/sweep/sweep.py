@@ -11,7 +11,7 @@ from lakeferry.loads.base import ReadBack
 from lakeferry.loads.landed_hashes import LandedHashes
 from lakeferry.loads.selection import Selection
 from lakeferry.loads.sweep.comparison import KEY, ROW, Comparison
-from lakeferry.model.columns import Column, arrow_schema
+from lakeferry.model.columns import Column, Spill, arrow_schema
 from lakeferry.model.errors import LakeferryError, TransientError
 from lakeferry.model.record import Note
 from lakeferry.model.sql import Sql
@@ -39,7 +39,7 @@ class Sweep:
         except LakeferryError as error:
             selection.source.stop.check()
             # Deletes were asked for, or another try may succeed. Otherwise the increment is worth having alone.
-            if finds_gone or isinstance(error, TransientError):
+            if finds_gone or isinstance(error, TransientError | Spill):
                 raise
             self.notes.append(Note(kind="unswept", text=f"It could not be swept for missed rows. {error}"))
         if self._found:

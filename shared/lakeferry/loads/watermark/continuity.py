@@ -54,7 +54,8 @@ def oldest(selection: Selection, column: Column, floor: Floor) -> dict[str, Any]
 
     Rows may leave that range, never join it.
     """
-    if floor is None:
+    # A spilled value may be one that no bound can name.
+    if floor is None or column.spills:
         return None
     rows = sample(selection, column, compared(selection, column, "<", floor), "ASC", selection.columns)
     below = rows[-1][0] if rows[WITNESSES:] else None
@@ -63,11 +64,11 @@ def oldest(selection: Selection, column: Column, floor: Floor) -> dict[str, Any]
 
 
 def check_not_gone_back(selection: Selection, column: Column, position: dict[str, Any]) -> None:
-    """For a number with no row at or above its floor."""
+    """For a number or a text with no row at or above its floor."""
     floor, last = position["floor"], position["watermark"]
     if column.kind in TIMES or floor is None or last is None:
         return
-    bound = min(floor, int(last) - OVERLAP_NUMBERS)
+    bound = min(floor, int(last) - OVERLAP_NUMBERS) if isinstance(floor, int) else floor
     if selection.has_rows(compared(selection, column, "<", bound)) and not selection.unfiltered.has_rows(
         compared(selection, column, ">=", bound)
     ):
@@ -80,14 +81,14 @@ def check_rows(
     selection: Selection, column: Column, position: dict[str, Any], here: dict[str, str | None], recognised: int | None
 ) -> None:
     """`recognised` is how many rows of the last overlap were met again; None if it had none."""
-    moved, last, floor = has_moved(position, here), position["watermark"], floors.parsed(position["floor"])
+    moved, last, floor = has_moved(position, here), position["watermark"], floors.parsed(column, position["floor"])
     if not moved and (recognised or column.kind in TIMES):
         return
     known = strangers = 0
     kept = position.get("oldest")
     hashed = [each for each in selection.columns if kept and each.name in kept["columns"]]
     if kept and len(hashed) == len(kept["columns"]) and column.name in kept["columns"]:
-        below = compared(selection, column, "<", kept["below"] or floor)
+        below = compared(selection, column, "<", floor if kept["below"] is None else kept["below"])
         found = [digest for _, digest in sample(selection, column, below, "ASC", hashed)]
         known = sum(digest in kept["hashes"] for digest in found)
         strangers = len(found) - known

@@ -3,33 +3,46 @@
 from datetime import datetime, timedelta
 from typing import Any
 
+import pyarrow.compute as pc
+
+from lakeferry.engines.base import ordered
 from lakeferry.loads.open_transactions import still_open
 from lakeferry.loads.selection import Selection
 from lakeferry.model import clock
-from lakeferry.model.columns import Column, Kind, counter
+from lakeferry.model.columns import Column, Kind
 from lakeferry.model.sql import Sql, over
 from lakeferry.model.values import as_text
 
-Floor = int | datetime | None
+Floor = int | datetime | str | None
+"""A text is one of the column's own values, for a column that only the server can put in order."""
 TIMES = (Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT)
 OVERLAP_NUMBERS = 10_000
 _FEWEST_ROWS = 100
 
 
-def parsed(floor: int | str | None) -> Floor:
-    return datetime.fromisoformat(floor) if isinstance(floor, str) else floor
+def scale_of(column: Column) -> str | None:
+    """None for a column that cannot be a watermark."""
+    if column.kind in TIMES or column.native == "rowversion":
+        return "time" if column.kind in TIMES else "rowversion"
+    if column.kind is Kind.INTEGER or (column.kind is Kind.DECIMAL and column.scale == 0):
+        return "number"
+    return "value" if column.kind in (Kind.DECIMAL, Kind.FLOAT, Kind.TEXT) else None
+
+
+def parsed(column: Column, floor: int | str | None) -> Floor:
+    return datetime.fromisoformat(floor) if isinstance(floor, str) and column.kind in TIMES else floor
 
 
 def stored(floor: Floor) -> int | str | None:
     return floor.isoformat(" ") if isinstance(floor, datetime) else floor
 
 
-def compared(selection: Selection, column: Column, operator: str, bound: Floor | str) -> Sql:
+def compared(selection: Selection, column: Column, operator: str, bound: Floor) -> Sql:
     """`bound` is a floor, or one of the column's values as text."""
     source = selection.source
     if bound is None:
         return Sql(f"{source.comparable(column)} IS NOT NULL")
-    if isinstance(bound, str) and column.kind in TIMES:
+    if isinstance(bound, str) and scale_of(column) != "number":
         return f"{source.comparable(column)} {operator} " + source.parameter(column, bound)
     return f"{source.comparable(column)} {operator} " + source.watermark(
         int(bound) if isinstance(bound, str) else bound
@@ -45,8 +58,8 @@ def from_floor(selection: Selection, column: Column, floor: Floor) -> Sql | None
 
 def advance(selection: Selection, column: Column, position: dict[str, Any], now: datetime) -> dict[str, Any]:
     """The position's next `watermark`, `floor` and `waits`. `now` is on the column's own clock."""
-    floor = parsed(position.get("floor"))
-    top, proposed = (_by_time if column.kind in TIMES else _by_number)(selection, column, floor, now)
+    floor = parsed(column, position.get("floor"))
+    top, proposed = (_by_time if column.kind in TIMES else _by_rows)(selection, column, floor, now)
     waits = None
     if _higher(floor, proposed) != floor and (found := still_open(selection)):
         # A first load has no floor to stay at. For a time, the oldest start will do, if every start is known.
@@ -56,7 +69,7 @@ def advance(selection: Selection, column: Column, position: dict[str, Any], now:
             waits, earlier = {"floor": stored(proposed), "for": writers}, position.get("waits")
             if earlier and {each.name for each in found} & set(earlier["for"]):
                 waits, earlier = earlier, None
-            proposed = parsed(earlier and earlier["floor"])
+            proposed = parsed(column, earlier and earlier["floor"])
         if isinstance(proposed, datetime):
             began = now - timedelta(seconds=max(each.seconds or 0 for each in found))
             proposed = min(proposed, _less_overlap(selection, column, began) or datetime.min)
@@ -64,28 +77,30 @@ def advance(selection: Selection, column: Column, position: dict[str, Any], now:
 
 
 def _higher(first: Any, second: Any) -> Floor:
-    highest: Floor = max((each for each in (first, second) if each is not None), default=None)
+    # A text was found at or above the floor, in the server's own order.
+    highest: Floor = (
+        second if isinstance(second, str) else max((each for each in (first, second) if each is not None), default=None)
+    )
     return highest
 
 
-def _by_number(selection: Selection, column: Column, floor: Floor, now: datetime) -> tuple[str | None, Floor]:
-    """The overlap spans that many rows as well as values, so neither a stray value nor wide spacing shortens it."""
-    source, overlap = selection.source, selection.entity.options.overlap
+def _by_rows(selection: Selection, column: Column, floor: Floor, now: datetime) -> tuple[str | None, Floor]:
+    """The overlap spans that many rows, and that many whole numbers too. So no stray value or wide gap shortens it."""
+    source, overlap, is_whole = selection.source, selection.entity.options.overlap, scale_of(column) == "number"
     overlap = OVERLAP_NUMBERS if overlap is None else overlap
-    rows, name, value = (
-        min(max(overlap, _FEWEST_ROWS), OVERLAP_NUMBERS),
-        source.quote(column.name),
-        source.comparable(column),
-    )
-    newest = source.first(
-        over(selection.query, name, compared(selection, column, ">=", floor)), name, f"{value} DESC", rows
-    )
-    ends = [column.model_copy(update={"name": end}) for end in ("high", "low")]
-    (batch,) = source.read(
-        over(newest, f"MAX({value}) AS high, MIN({value}) AS low, COUNT(*) AS n"), [*ends, counter("n")]
-    )
-    top, low = (as_text(end, batch)[0].as_py() for end in ends)
-    return top, min(int(top) - overlap, int(low)) if batch["n"][0].as_py() == rows else None
+    rows = max(min(overlap, OVERLAP_NUMBERS) if is_whole else overlap, _FEWEST_ROWS)
+    name, order = source.quote(column.name), f"{source.comparable(column)} DESC"
+    newest = source.first(over(selection.query, name, compared(selection, column, ">=", floor)), name, order, rows)
+    count, ends = 0, []
+    for batch in source.read(newest, [column], ordered(order)):
+        count += len(batch)
+        texts = as_text(column, batch)
+        if column.spills:
+            texts = texts.filter(pc.match_substring_regex(texts, r"^-?\d+$" if is_whole else r"^-?[\d.]+$"))
+        ends += [texts[0].as_py(), texts[-1].as_py()] if len(texts) else []
+    if count < rows or not ends:
+        return next(iter(ends), None), None
+    return ends[0], min(int(ends[0]) - overlap, int(ends[-1])) if is_whole else ends[-1]
 
 
 def _by_time(selection: Selection, column: Column, floor: Floor, now: datetime) -> tuple[str | None, Floor]:
@@ -95,7 +110,7 @@ def _by_time(selection: Selection, column: Column, floor: Floor, now: datetime) 
     (batch,) = source.read(
         over(selection.query, f"{source.highest(column)} AS {source.quote(column.name)}", limits), [column]
     )
-    top: str | None = as_text(column, batch)[0].as_py()
+    top: str | None = as_text(column.model_copy(update={"spills": False}), batch)[0].as_py()
     return top, _less_overlap(selection, column, datetime.fromisoformat(top)) if top else None
 
 

@@ -22,7 +22,6 @@ from lakeferry.loads.landed_hashes import LandedHashes
 from lakeferry.loads.selection import Selection
 from lakeferry.loads.sweep.sweep import Sweep
 from lakeferry.loads.watermark import continuity, floors, rowversion
-from lakeferry.loads.watermark.floors import TIMES
 from lakeferry.model.columns import Changes, Column, Kind, counter, find_column
 from lakeferry.model.entity import Entity
 from lakeferry.model.errors import LakeferryError
@@ -54,16 +53,14 @@ class WatermarkLoad(Load):
         return Extract(selection, mode="baseline")
 
     def _column(self, selection: Selection, position: dict[str, Any] | None) -> tuple[Column, str]:
-        """With its scale: a time, a number or a rowversion."""
+        """With its scale: a time, a whole number, another value or a rowversion."""
         column = selection.source.as_watermark(
             find_column(selection.columns, self.entity.watermark_column or "", "watermark_column")
         )
-        is_number = column.kind is Kind.INTEGER or (column.kind is Kind.DECIMAL and column.scale == 0)
-        scale = "time" if column.kind in TIMES else "number" if is_number else "rowversion"
-        if scale == "rowversion" != column.native:
+        if not (scale := floors.scale_of(column)):
             raise LakeferryError(
                 f"watermark_column '{column.name}' is {column.native}. "
-                "Choose a date, date-and-time, integer or rowversion column."
+                "Choose a date, date-and-time, number, text or rowversion column."
             )
         if position and position["watermark"] is not None and position["scale"] != scale:
             raise LakeferryError(
@@ -75,6 +72,10 @@ class WatermarkLoad(Load):
     def extract(self, selection: Selection, start: Start) -> Extract:
         position = start.position
         column, scale = self._column(selection, position)
+        if position and scale == "time" and position["floor"] and "database" not in position:
+            # Release 0.1.0 read MySQL in the server's own zone.
+            utc = selection.source.in_utc(column, datetime.fromisoformat(position["floor"]))
+            position = position | {"floor": floors.stored(utc)}
         sweep, floor = None, position["floor"] if position else None
         if position and start.sweep:
             own = find_column(selection.columns, column.name, "watermark_column")
@@ -86,7 +87,7 @@ class WatermarkLoad(Load):
             # The earliest that the clock which fills the column can show.
             now = (start.now if column.kind is Kind.INSTANT else start.now + self._zone).replace(microsecond=0)
             batches, moved = _with_overlap(selection, column, position or {}, start.hashes, now, sweep)
-            below = None if floor is None else floors.compared(selection, column, "<", floors.parsed(floor))
+            below = None if floor is None else floors.compared(selection, column, "<", floors.parsed(column, floor))
         extract = Extract(
             selection,
             sweep.completed(batches, below or None) if sweep else batches,
@@ -121,7 +122,7 @@ def _with_overlap(
 ) -> tuple[Iterator[pa.RecordBatch], dict[str, Any]]:
     source, here = selection.source, selection.source.whereabouts()
     moved = floors.advance(selection, column, position, now)
-    floor, new_floor = floors.parsed(position.get("floor")), floors.parsed(moved["floor"])
+    floor, new_floor = (floors.parsed(column, each.get("floor")) for each in (position, moved))
     overlap = floors.from_floor(selection, column, new_floor)
     # Taken before the rows are read, so that it never stands for a row which has not landed.
     rows = source.fingerprint(over(selection.query, where=overlap), selection.columns)

@@ -25,13 +25,14 @@ def field_name(name: str) -> str:
 
 def field_of(column: Column) -> pa.Field:
     """A time with no zone is stored as if it were UTC, since Fabric's SQL endpoint cannot read `timestamp_ntz`."""
-    return pa.field(
-        field_name(column.name), pa.timestamp("us", "UTC") if column.kind is Kind.TIMESTAMP else column.arrow_type
-    )
+    kind = pa.timestamp("us", "UTC") if column.kind is Kind.TIMESTAMP else column.arrow_type
+    return pa.field(field_name(column.name), pa.list_(field_of(column.item)) if column.item else kind)
 
 
 def column_of(field: pa.Field) -> Column:
     kind, facts = field.type, {"name": field.name, "native": str(field.type)}
+    if pa.types.is_list(kind):
+        return Column(kind=Kind.LIST, item=column_of(kind.value_field), **facts)
     if pa.types.is_decimal(kind):
         return Column(kind=Kind.DECIMAL, precision=kind.precision, scale=kind.scale, **facts)
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):

@@ -27,6 +27,7 @@ class Merge:
     def __init__(self, lake: Lake, table: Snapshot, layout: Layout, key: Sequence[Column], spool: Spool) -> None:
         self._lake, self._table, self._layout, self._spool = lake, table, layout, spool
         self._key = [(layout.field(column), "_CI" in (column.collation or "").upper()) for column in key]
+        self._spills = any(column.spills for column in key)
         self._window: pa.Array | None = None
         self._marked: tuple[pa.Array, pa.Scalar] | None = None
 
@@ -37,8 +38,8 @@ class Merge:
             return batch[self._key[0][0].name]
         parts = []
         for field, ignores_case in self._key:
-            # Only a seventh digit can be NULL, in a row that is older than its column.
-            text = as_text(column_of(field), batch).fill_null("0")
+            # A seventh digit is NULL in a row that is older than its column. So is a value or its text, if it spills.
+            text = as_text(column_of(field), batch).fill_null("" if field.type == pa.string() else "0")
             # The source takes such a key in another spelling for the same row.
             text = pc.utf8_lower(pc.ascii_rtrim(text, " ")) if ignores_case else text
             parts += [pc.binary_length(text).cast(pa.string()), text]
@@ -46,7 +47,7 @@ class Merge:
 
     @property
     def _is_ranged(self) -> bool:
-        return bool(self._key) and column_of(self._key[0][0]).kind in (Kind.INTEGER, Kind.DATE)
+        return bool(self._key) and not self._spills and column_of(self._key[0][0]).kind in (Kind.INTEGER, Kind.DATE)
 
     def take(self, changes: Iterable[tuple[pa.RecordBatch, pa.Array]], is_log: bool, marks_deletes: bool) -> int:
         """Each batch has a flag for the rows that are deletes. In a log, a key's last change counts."""
@@ -55,7 +56,7 @@ class Merge:
         def noting() -> Iterator[pa.RecordBatch]:
             for batch, are_deletes in changes:
                 for field, _ in self._key:
-                    if batch[field.name].null_count:
+                    if batch[field.name].null_count and not self._spills:
                         raise self._unfit("NULL")
                 keys.append(self._keys(batch))
                 firsts.extend(batch[field.name] for field, _ in self._key[:1] if self._is_ranged)

@@ -5,7 +5,7 @@ import pyarrow as pa
 from lakeferry.lake.base import Lake
 from lakeferry.ledger.records import EntityState
 from lakeferry.loads.base import Extract
-from lakeferry.model.columns import SEVENTH_DIGIT, Column
+from lakeferry.model.columns import SEVENTH_DIGIT, SPILL, Column
 from lakeferry.model.entity import Entity
 from lakeferry.model.errors import LakeferryError
 from lakeferry.model.sql import over
@@ -64,5 +64,10 @@ def key_for(extract: Extract, companions: bool) -> list[Column]:
     key = own if own and extract.is_log else key
     return [
         *key,
-        *(each for column in key for each in column.companions if companions and each.name.endswith(SEVENTH_DIGIT)),
+        *(
+            each
+            for column in key
+            for each in column.companions
+            if companions and each.name.endswith((SEVENTH_DIGIT, SPILL))
+        ),
     ]

@@ -124,7 +124,8 @@ class DeltaTarget(LakeTarget):
                     batch = batch.filter(kept)
                 # A row that is older than a companion has nothing in it.
                 companions = [
-                    pc.coalesce(each, pa.scalar(0).cast(each.type)) for each in batch.columns[len(landed) : len(fields)]
+                    each if each.type == pa.string() else each.fill_null(0)
+                    for each in batch.columns[len(landed) : len(fields)]
                 ]
                 yield pa.record_batch([*batch.columns[: len(landed)], *companions], arrow_schema(landed))
 

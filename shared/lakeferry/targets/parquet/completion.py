@@ -101,6 +101,8 @@ class Completion(ExitStack):
 
     def _wider(self, new: Column) -> Column:
         old = self._old.get(new.name.casefold(), new)
+        if old.spills != new.spills:
+            old, new = old.spilling(), new.spilling()
         if old.native in (new.native, "untyped") or drift.holds(new, old):
             return new
         if new.native == "untyped" or drift.holds(old, new) or old.arrow_type == new.arrow_type:

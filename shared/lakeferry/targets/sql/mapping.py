@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from lakeferry.engines.writer import Pair, Writer
-from lakeferry.model.columns import OFFSET, SEVENTH_DIGIT, VARIANT_TYPE, Column, Kind, counter, with_companions
+from lakeferry.model.columns import OFFSET, SEVENTH_DIGIT, SPILL, VARIANT_TYPE, Column, Kind, counter, with_companions
 from lakeferry.model.errors import LakeferryError
 from lakeferry.model.table import Table
 
@@ -13,6 +13,7 @@ _WITHOUT: dict[str, dict[str, object]] = {
     SEVENTH_DIGIT: {"scale": 6},
     OFFSET: {"has_offset": False},
     VARIANT_TYPE: {"kind": Kind.TEXT},
+    SPILL: {"spills": False},
 }
 
 
@@ -25,7 +26,7 @@ class Mapping:
     never_null: list[Column]
     """The target would make up a value for a NULL in these."""
     create: str | None = None
-    """The statement that makes the table, if it is missing."""
+    """The table's definition, if it is missing."""
 
     @property
     def columns(self) -> list[Column]:
@@ -52,11 +53,12 @@ class Mapping:
 
 
 def map_existing(writer: Writer, table: Table, columns: Sequence[Column], is_native: bool) -> Mapping:
-    held = {column.name.casefold(): column for column in writer.columns(table, with_companions(columns))}
+    described = writer.columns(table, with_companions(columns))
+    held = {column.name.casefold(): writer.database.for_sql(column, is_native) for column in described}
     stems = {column.name.casefold(): column.stem for column in columns if column.stem}
     held |= {name: held[name].model_copy(update={"stem": stem}) for name, stem in stems.items() if name in held}
     automatic = writer.automatic(table)
-    sources = [part for column in columns for part in _apart(column, set(held))]
+    sources = [part for column in columns for part in _apart(column, set(held), is_native)]
     if missing := [column for column in sources if column.name.casefold() not in held]:
         alters = [
             f"ALTER TABLE {writer.database.qualified(table)} ADD {definition};"
@@ -66,7 +68,11 @@ def map_existing(writer: Writer, table: Table, columns: Sequence[Column], is_nat
             f"{table} has no column for {', '.join(repr(column.name) for column in missing)}. "
             f"Leave that out of column_list, or run: {' '.join(alters)}"
         )
-    pairs = [Pair(each, held[name]) for each in sources if (name := each.name.casefold()) not in automatic.generated]
+    pairs = [
+        Pair(each, held[name].spilling() if each.spills else held[name])
+        for each in sources
+        if (name := each.name.casefold()) not in automatic.generated
+    ]
     targets = [pair.target for pair in pairs]
     identity = [column for column in targets if column.name.casefold() in automatic.identity]
     never_null = [column for column in targets if column.name.casefold() in automatic.for_null]
@@ -77,25 +83,29 @@ def map_missing(
     writer: Writer, table: Table, columns: Sequence[Column], key: Sequence[Column], is_native: bool
 ) -> Mapping:
     """Makes the table only to have it described. It is made for good along with its first rows."""
-    database = writer.database
     definitions = _definitions(writer, columns, key, is_native, keep_not_null=True)
     if key:
         definitions.append(f"PRIMARY KEY ({writer.names(key)})")
-    create = f"CREATE TABLE {database.qualified(table)} ({', '.join(definitions)})"
+    create = ", ".join(definitions)
     # Another lane may create the schema at the same moment.
     with suppress(LakeferryError):
         writer.create_schema(table.schema)
     writer.create_schema(table.schema)
-    writer.begin()
-    database.execute(create)
-    mapping = map_existing(writer, table, columns, is_native)
-    database.execute("ROLLBACK")
+    with writer.trying_table(table, create):
+        mapping = map_existing(writer, table, columns, is_native)
     return replace(mapping, identity=[], create=create)
 
 
-def _apart(column: Column, target_names: set[str]) -> list[Column]:
-    """The column, and those of its companions that the target keeps in columns of their own."""
-    separate = [each for each in column.companions if each.name.casefold() in target_names]
+def _apart(column: Column, target_names: set[str], is_native: bool) -> list[Column]:
+    """The column, and those of its companions that the target keeps in columns of their own.
+
+    Only the source's own engine can read a spilled value's text.
+    """
+    separate = [
+        each
+        for each in column.companions
+        if each.name.casefold() in target_names or (each.name == column.companion(SPILL) and not is_native)
+    ]
     for companion in separate:
         column = column.model_copy(update=_WITHOUT[companion.name.removeprefix(column.companion(""))])
     return [column, *separate]
@@ -107,9 +117,16 @@ def _definitions(
     definitions = []
     for column in columns:
         is_key = column in key
-        parts = [column] if writer.holds_companions(column) else [column.without_companions(), *column.companions]
-        for part in parts:
-            required = " NOT NULL" if keep_not_null and (is_key or not part.nullable) else ""
+        others = [each for each in column.companions if each.name != column.companion(SPILL)]
+        unheld = set() if writer.holds_companions(column) else {each.name.casefold() for each in others}
+        for part in _apart(column, unheld, is_native):
+            if writer.is_too_long(part.name):
+                raise LakeferryError(
+                    f"The name '{part.name}' is too long for the target. Rename it with AS in column_list."
+                )
+            required = (
+                " NOT NULL" if keep_not_null and ((is_key and part.name == column.name) or not part.nullable) else ""
+            )
             definitions.append(
                 f"{writer.database.quote(part.name)} {writer.type_for(part, is_native, is_key)}{required}"
             )

@@ -36,7 +36,7 @@ class Relations:
     def referenced_key(self) -> list[Column]:
         """The loaded columns by which other tables refer to this one's rows; its primary key, if they differ."""
         keys = [[parent.casefold() for _, parent in each.columns] for each in self._children]
-        if len(set(map(frozenset, keys))) > 1:
+        if len(set(map(frozenset, keys))) != 1:
             keys.insert(0, [name.casefold() for name in self._writer.database.primary_key(self._mapping.table)])
         return next(
             ([self._columns[name] for name in key] for key in keys if key and self._columns.keys() >= set(key)), []

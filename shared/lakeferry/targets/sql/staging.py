@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeferry.engines.python_rows import Misfit
 from lakeferry.engines.writer import Pair, Writer
 from lakeferry.loads.base import Extract
+from lakeferry.model.columns import Misfit
 from lakeferry.model.errors import LakeferryError, brief
 from lakeferry.model.sql import Sql
 from lakeferry.model.values import as_text, comparable_text, differs
@@ -63,7 +63,7 @@ def _insert(writer: Writer, mapping: Mapping, batch: pa.RecordBatch) -> None:
 def _compare(writer: Writer, mapping: Mapping, sent: pa.RecordBatch, first_row: int) -> None:
     query = Sql(f"SELECT * FROM {writer.stage} WHERE {mapping.row.name} >= ?", (first_row,))
     done = 0
-    for held in writer.read_stage(query, [pair.target for pair in mapping.pairs], f" ORDER BY {mapping.row.name}"):
+    for held in writer.database.read(query, [pair.target for pair in mapping.pairs], f" ORDER BY {mapping.row.name}"):
         given = sent.slice(done, len(held))
         done += len(held)
         for pair in mapping.pairs:

@@ -1,6 +1,7 @@
 """Loads a SQL table: the rows are staged first, and then applied in one transaction."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from lakeferry.engines.base import Engine
 from lakeferry.ledger.tables import OWN_TABLES
@@ -27,6 +28,8 @@ class TableLoad:
             raise LakeferryError(f"{wanted} is named as one of lakeferry's own tables. Set another target_table.")
         if wanted.folded() == selection.table.folded() and self._is_native and source.identity() == target.identity():
             raise LakeferryError(f"{wanted} would be its own target. Set target_system, target_schema or target_table.")
+        if any(map(self._writer.is_too_long, wanted)):
+            raise LakeferryError(f"The name {wanted} is too long for the target. Set target_schema or target_table.")
         table = self._writer.exists(self._wanted)
         self.creates_table = table is None
         self._source_key = selection.required_key() if self._is_keyed else [] if table else selection.key()
@@ -51,6 +54,9 @@ class TableLoad:
             )
         writer, mapping = self._writer, self._mapping
         self._table = writer.database.qualified(mapping.table)
+        self._is_piped = self._may_pipe()
+        if self._is_piped:
+            return self._pipe()
         self._count = fill_stage(writer, mapping, self._extract)
         for column in mapping.never_null:
             is_null = f"{self._database.quote(column.name)} IS NULL AND {mapping.gone.name} = 0"
@@ -63,7 +69,7 @@ class TableLoad:
             if self._extract.is_log and not self._replaces:
                 stage, row = writer.stage, mapping.row.name
                 self._database.execute(
-                    f"UPDATE {stage} SET {mapping.gone.name} = 1 WHERE EXISTS (SELECT 1 FROM {stage} s "
+                    f"UPDATE {stage} SET {mapping.gone.name} = 1 WHERE EXISTS (SELECT 1 FROM {writer.stage_again()} s "
                     f"WHERE {self._equal(self._row_key, stage)} AND s.{row} > {stage}.{row})"
                 )
             self._check_key(self._key)
@@ -71,7 +77,51 @@ class TableLoad:
                 self._check_key_spelling()
         return self._count
 
+    def _may_pipe(self) -> bool:
+        """A whole table needs no staging where the target is sure to take it as it is."""
+        writer, mapping, loaded = self._writer, self._mapping, {column.name for column in self._extract.columns}
+        is_plain = self._extract.is_unaltered and self._is_native and not self._marks
+        return (
+            is_plain
+            and {pair.source.name for pair in mapping.pairs} <= loaded
+            and writer.takes_pipe(mapping.table, mapping.pairs)
+        )
+
+    def _pipe(self) -> int:
+        """Leaves the transaction open for `apply`."""
+        selection = self._extract.selection
+        self._writer.begin()
+        self._lock()
+        with self._keeping_old_rows():
+            self._replaced = int(self._database.execute(f"DELETE FROM {self._table}").rowcount)
+            self._count = self._writer.pipe(selection.source, selection.query, self._mapping.table, self._mapping.pairs)
+        return self._count
+
+    def _lock(self) -> None:
+        """Takes the table, and makes it if it is missing."""
+        writer, mapping = self._writer, self._mapping
+        writer.lock(mapping.table)
+        self._written = mapping.table
+        if mapping.create and not writer.exists(mapping.table):
+            self._written = writer.create(mapping.table, mapping.create)
+
+    @contextmanager
+    def _keeping_old_rows(self) -> Iterator[None]:
+        try:
+            yield
+        except LakeferryError as error:
+            if not error.__cause__:
+                raise
+            raise type(error)(f"{self._mapping.table} keeps its old rows: {error}") from error
+
+    def _commit(self, may_commit: Callable[[], None]) -> None:
+        may_commit()
+        self._database.stop.last_call()
+        self._writer.commit()
+
     def rows_held(self) -> int:
+        if self._is_piped:
+            return self._replaced
         return 0 if self.creates_table else self._count_of(self._writer.own_rows(self._mapping.table))
 
     def apply(self, may_commit: Callable[[], None], neighbours: Neighbours, expects_rows: bool) -> bool:
@@ -79,26 +129,27 @@ class TableLoad:
 
         `may_commit` is called under the table's lock, so no newer load can come between it and the commit.
         """
-        writer, database, mapping = self._writer, self._database, self._mapping
+        writer, mapping = self._writer, self._mapping
+        if self._is_piped:
+            self._commit(may_commit)
+            return bool(self._count)
         relations = Relations(writer, mapping, neighbours)
+        # Where making an index would commit, it must come before the transaction.
+        key = self._key_for(relations)
+        if key and self._replaces:
+            writer.prepare_joins([key])
         writer.begin()
         relations.lock()
-        writer.lock(mapping.table)
-        if mapping.create and not writer.exists(mapping.table):
-            database.execute(mapping.create)
-        self._table = writer.own_rows(mapping.table, self._insert(f" WHERE s.{mapping.row.name} = 0"))
+        self._lock()
+        self._table = writer.own_rows(self._written, self._insert(f" WHERE s.{mapping.row.name} = 0"))
         if expects_rows and not self._replaces and not self._has_rows():
             raise TransientError(f"{mapping.table} was emptied while its increment was being read.")
         relations.check_parents()
-        try:
-            holders = self._change(relations)
-        except LakeferryError as error:
-            raise (type(error)(f"{mapping.table} keeps its old rows: {error}") if error.__cause__ else error) from error
+        with self._keeping_old_rows():
+            holders = self._change(relations, key)
         has_rows = self._has_rows()
-        database.execute(f"DROP TABLE {writer.stage}")
-        may_commit()
-        database.stop.last_call()
-        database.execute("COMMIT")
+        writer.drop_stage()
+        self._commit(may_commit)
         if holders:
             raise MustWait(
                 f"{mapping.table} has the source's rows, and also old ones to which {holders[0]} still refers.",
@@ -106,13 +157,17 @@ class TableLoad:
             )
         return has_rows
 
-    def _change(self, relations: Relations) -> list[Table]:
+    def _key_for(self, relations: Relations) -> list[Column]:
+        """What rows are matched on. Empty where they are all deleted and inserted anew."""
+        if not self._replaces:
+            return self._key
+        # Rows that others refer to are changed where they stand.
+        is_referenced = relations.is_referenced or (relations.is_recursive and self._writer.checks_each_row)
+        return (relations.referenced_key() or self._key) if is_referenced else []
+
+    def _change(self, relations: Relations, key: list[Column]) -> list[Table]:
         """Returns the tables for whose sake the old rows had to stay."""
         writer, mapping, table = self._writer, self._mapping, self._table
-        key = self._key if self._is_keyed else []
-        if self._replaces:
-            # Rows that others refer to are changed where they stand.
-            key = (relations.referenced_key() or self._key) if relations.is_referenced else []
         if not key:
             if holders := relations.holders(table, "1 = 1", may_cascade=False):
                 raise MustWait(
@@ -126,7 +181,6 @@ class TableLoad:
                 )
             return []
         if self._replaces:
-            writer.prepare_joins([key])
             self._check_key(key)
         live, leaving = f"s.{mapping.gone.name} = 0", self._leaving(key)
         if self._marks and not self._replaces:
@@ -134,19 +188,18 @@ class TableLoad:
         holders = relations.holders(table, leaving, may_cascade=not self._replaces) if leaving else []
         # A delete frees unique values for the new rows; but rows that refer to their own table must move off it first.
         if leaving and not holders and not (relations.is_recursive and not mapping.identity):
-            self._delete(leaving)
+            self._database.execute_all(writer.delete(table, leaving))
         absent = f"{live} AND NOT EXISTS (SELECT 1 FROM {table} t WHERE {self._equal(key, 't')})"
         if relations.is_recursive:
-            self._add(f" WHERE {absent}")
+            self._add(f" WHERE {absent}", writer.in_any_order)
         if names := [self._database.quote(each.name) for each in mapping.columns if each not in mapping.identity]:
-            assigned = ", ".join(f"{each} = s.{each}" for each in names)
             self._database.execute_all(
-                writer.update(table, assigned, f"{self._equal(key, 't')} AND {live}", writer.on_conflict(mapping.table))
+                writer.update(table, names, f"{self._equal(key, 't')} AND {live}", writer.on_conflict(mapping.table))
             )
         if not relations.is_recursive:
             self._add(f" WHERE {absent}")
         elif leaving and not holders:
-            self._delete(leaving)
+            writer.in_any_order(writer.delete(table, leaving))
         if writer.database.has_rows(f"SELECT 1 AS n FROM {writer.stage} s WHERE {absent}"):
             raise LakeferryError(
                 f"{mapping.table} dropped some of the rows that it was given, so it keeps its old ones."
@@ -164,35 +217,29 @@ class TableLoad:
         )
         if self._replaces:
             return f"NOT EXISTS ({stays})"
-        staged = (
-            f"SELECT 1 FROM {stage} s WHERE {self._equal(key, 't')}" + f" AND s.{mapping.gone.name} = 0" * self._marks
-        )
-        may_leave = (self._extract.changes and not self._marks) or mapping.identity
-        return f"EXISTS ({staged}) AND NOT EXISTS ({stays})" if may_leave else None
+        if not ((self._extract.changes and not self._marks) or mapping.identity):
+            return None
+        staged = f"SELECT 1 FROM {self._writer.stage_again()} s WHERE {self._equal(key, 't')}"
+        return f"EXISTS ({staged}{f' AND s.{mapping.gone.name} = 0' * self._marks}) AND NOT EXISTS ({stays})"
 
     def _mark(self, key: Sequence[Column]) -> None:
         """Comes before the upsert, which unmarks a row that is back."""
         mark, writer = self._database.quote(self._mapping.targets([DELETED_AT])[0].name), self._writer
         where = f"{self._equal(key, 't')} AND s.{mark} IS NOT NULL AND t.{mark} IS NULL"
-        self._database.execute_all(
-            writer.update(self._table, f"{mark} = s.{mark}", where, writer.on_conflict(self._mapping.table))
-        )
-
-    def _delete(self, leaving: str) -> None:
-        self._database.execute_all(self._writer.delete(self._table, leaving))
+        self._database.execute_all(writer.update(self._table, [mark], where, writer.on_conflict(self._mapping.table)))
 
     def _insert(self, where: str) -> str:
         writer, mapping = self._writer, self._mapping
         return (
-            f"INSERT{writer.on_conflict(mapping.table)} INTO {self._database.qualified(mapping.table)} "
+            f"INSERT{writer.on_conflict(mapping.table)} INTO {self._database.qualified(self._written)} "
             f"({writer.names(mapping.columns)}){writer.identity_clause} "
             f"SELECT {writer.names(mapping.columns, 's.')} FROM {writer.stage} s{where}"
         )
 
-    def _add(self, where: str = "") -> None:
+    def _add(self, where: str = "", run: Callable[[str], None] | None = None) -> None:
         if self._mapping.identity:
             self._writer.allow_identity(self._mapping.table, True)
-        self._database.execute_all(self._insert(where))
+        (run or self._database.execute_all)(self._insert(where))
         if self._mapping.identity:
             self._writer.allow_identity(self._mapping.table, False)
 

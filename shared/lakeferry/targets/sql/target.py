@@ -10,10 +10,11 @@ from typing import Any
 from lakeferry.config.connections import Connection
 from lakeferry.config.settings import connection_key
 from lakeferry.engines import engine_named
+from lakeferry.engines.base import Engine
 from lakeferry.ledger import entity_state, leases, tasks
 from lakeferry.ledger.records import Claim, EntityState, Outcome
 from lakeferry.loads.base import Extract, Landed, ReadBack
-from lakeferry.model.columns import DELETED_AT
+from lakeferry.model.columns import DELETED_AT, Column
 from lakeferry.model.entity import Entity
 from lakeferry.model.errors import LakeferryError, NotFound
 from lakeferry.model.sql import Sql
@@ -74,6 +75,9 @@ class SqlTarget(Target):
             )
         return found
 
+    def taken(self, source: Engine, column: Column) -> Column:
+        return source.for_sql(column, type(source) is engine_named(self.connection.engine))
+
     def check(self, extract: Extract) -> list[str]:
         with self.around.pool.writing(self.connection) as target:
             return ["Its target table will be created."] * TableLoad(
@@ -89,7 +93,7 @@ class SqlTarget(Target):
         if not (table := writer.exists(self.table())):
             raise NotFound(f"The target table {self.table()} is missing.")
         mapping = map_existing(writer, table, extract.columns, type(target) is type(extract.selection.source))
-        query = f"SELECT * FROM {writer.own_rows(table)}"
+        query = f"SELECT {writer.names(mapping.columns)} FROM {writer.own_rows(table)}"
         mark = DELETED_AT.name
         if self.deletes == "mark" and mark in map(str.casefold, target.column_names(table)):
             query += f" WHERE {target.quote(mark)} IS NULL"

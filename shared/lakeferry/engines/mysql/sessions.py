@@ -1,0 +1,73 @@
+"""Opens a session, and sorts its errors into those that another try can mend and those that need a person."""
+
+import ssl
+from functools import cache
+from typing import Any
+
+import certifi
+
+from lakeferry.config.connections import Connection
+from lakeferry.config.sign_in import token_for
+from lakeferry.engines.mysql.wire import Wire
+from lakeferry.model.errors import LakeferryError, TransientError
+
+# Too many connections, a shutdown, the network, a lock's timeout, a deadlock, a changed table, a killed session.
+_TRANSIENT = {0, 1040, 1053, 1158, 1159, 1160, 1161, 1203, 1205, 1213, 1226, 1412, 1927, 2002, 2003, 2006, 2013, 4031}
+# A reader may pause while the lake takes its last file, and the server would give it only a minute.
+_SESSION = (
+    "SET time_zone = '+00:00', net_write_timeout = 7200, sql_select_limit = ~0, sql_auto_is_null = 0, sql_mode = "
+)
+_READING = "TRIM(BOTH ',' FROM REPLACE(CONCAT(',', @@sql_mode, ','), ',NO_BACKSLASH_ESCAPES,', ','))"
+# It stores what its source held: a key of 0, a zero date, and 31 February.
+_WRITING = "'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES', sql_safe_updates = 0"
+
+
+def open_session(connection: Connection, writable: bool) -> Wire:
+    given = connection.keywords
+    mode = given.get("sslmode", "verify-ca" if "sslrootcert" in given else "prefer")
+    tls: dict[str, Any] = {"ssl_disabled": mode == "disable"}
+    if mode not in ("disable", "allow", "prefer") or "sslcert" in given:
+        tls = {"ssl": _context(mode, *map(given.get, ("sslrootcert", "sslcert", "sslkey")))}
+    session = Wire(
+        host=given.get("host"),
+        port=int(given.get("port", 3306)),
+        unix_socket=given.get("socket"),
+        user=given.get("user"),
+        password=(token_for(connection) or given.get("password", "")).encode(),
+        database=given.get("dbname"),
+        connect_timeout=connection.login_seconds or 3600,
+        read_timeout=connection.login_seconds or None,
+        init_command=given.get("session"),
+        program_name="lakeferry",
+        autocommit=True,
+        defer_connect=True,
+        **tls,
+    )
+    if writable:
+        session.allow_uploads()
+    session.connect()
+    session.query(_SESSION + (_WRITING if writable else _READING))
+    session.query("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+    session.wait_without_limit()
+    return session
+
+
+@cache
+def _context(mode: str, roots: str | None, certificate: str | None, key: str | None) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = mode == "verify-full"
+    if not mode.startswith("verify"):
+        context.verify_mode = ssl.CERT_NONE
+    else:
+        context.load_verify_locations(roots or certifi.where())
+    if certificate:
+        context.load_cert_chain(certificate, key)
+    return context
+
+
+def fault(error: Exception) -> LakeferryError:
+    number, text = error.args if len(error.args) == 2 else (None, error)
+    message = f"{text or 'The connection is closed'}".rstrip(".")[:2000] + "."
+    return (TransientError if number in _TRANSIENT and "certificate" not in message.lower() else LakeferryError)(
+        message
+    )

@@ -1,0 +1,254 @@
+"""MySQL and MariaDB as a target."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakeferry.engines.writer import Automatic, Pair, Reference, Writer, references_in
+from lakeferry.model.buffers import content
+from lakeferry.model.columns import Column, Kind
+from lakeferry.model.errors import LakeferryError, TransientError
+from lakeferry.model.sql import Sql
+from lakeferry.model.table import Table
+from lakeferry.model.values import as_text
+
+if TYPE_CHECKING:
+    from lakeferry.engines.mysql.engine import MySql
+
+UNFINISHED = "lakeferry_new_"
+"""What a new table's name starts with until it has its rows."""
+_TYPES = {
+    Kind.BOOLEAN: "boolean",
+    Kind.GUID: "char(36)",
+    Kind.DATE: "date",
+    Kind.TIMESTAMP: "datetime(6)",
+    Kind.INSTANT: "datetime(6)",
+}
+_NUMBERS = {
+    (Kind.INTEGER, 32): "int",
+    (Kind.INTEGER, 64): "bigint",
+    (Kind.FLOAT, 32): "float",
+    (Kind.FLOAT, 64): "double",
+}
+_MARIADB_ONLY = ("inet4", "inet6", "uuid")
+_UPLOADS_ARE_OFF = (1148, 3948, 4166)
+_STATEMENT_BYTES = 1 << 20
+_LONGEST_KEY, _INDEXED = 255, 191
+
+
+class MySqlWriter(Writer):
+    database: "MySql"
+    temporary = "TEMPORARY"
+    checks_each_row = True
+    _uploads = True
+    _naming: str | None = None
+    _keys: Sequence[Sequence[Column]] = ()
+
+    def holds_companions(self, column: Column) -> bool:
+        return False
+
+    def is_too_long(self, name: str) -> bool:
+        return len(name) > 64
+
+    @cached_property
+    def _collations(self) -> set[str]:
+        return {row[0] for row in self.database.rows("SHOW COLLATION")}
+
+    def type_for(self, column: Column, is_native: bool, is_key: bool) -> str:
+        exact = "COLLATE utf8mb4_nopad_bin" if self.database.is_mariadb else "COLLATE utf8mb4_0900_bin"
+        is_known = is_native and (self.database.is_mariadb or column.base_type not in _MARIADB_ONLY)
+        if is_known and not (is_key and column.base_type.endswith(("text", "blob"))):
+            if column.kind is Kind.TEXT and column.collation not in self._collations and _has_letters(column):
+                return f"{column.declared} {exact}"
+            return _collated(column)
+        if column.kind in (Kind.INTEGER, Kind.FLOAT):
+            return _NUMBERS.get((column.kind, column.precision), "smallint")
+        if column.kind is Kind.DECIMAL and column.scale <= 30:
+            return f"decimal({column.precision},{column.scale})"
+        if column.kind is Kind.TIME and column.scale < 7:
+            return f"time({column.scale})"
+        size = min(column.length or _LONGEST_KEY, 3 * _LONGEST_KEY)
+        if column.kind is Kind.BINARY:
+            return f"varbinary({size})" if is_key else "longblob"
+        return _TYPES.get(column.kind, f"varchar({size}) {exact}" if is_key else f"longtext {exact}")
+
+    def create_schema(self, schema: str) -> None:
+        if not self.database.has_rows(
+            Sql("SELECT 1 FROM information_schema.schemata WHERE schema_name = ?", (schema,))
+        ):
+            self.database.execute(f"CREATE DATABASE {self.database.quote(schema)} CHARACTER SET utf8mb4")
+
+    def automatic(self, table: Table) -> Automatic:
+        engine = self.database.rows(
+            Sql(
+                "SELECT engine FROM information_schema.tables JOIN information_schema.engines USING (engine) "
+                "WHERE table_schema = ? AND table_name = ? AND transactions <> 'YES'",
+                tuple(table),
+            )
+        )
+        if engine:
+            raise LakeferryError(
+                f"{table} is a {engine[0][0]} table, which cannot undo a load that fails. "
+                f"Run: ALTER TABLE {self.database.qualified(table)} ENGINE = InnoDB"
+            )
+        generated, for_null = set(), set()
+        for name, declared, _, takes_null, _, _, extra, *_ in self.database.declarations(table):
+            if "GENERATED" in extra.upper().split():
+                generated.add(name.casefold())
+            elif "auto_increment" in extra or (declared.startswith("timestamp") and takes_null == "NO"):
+                for_null.add(name.casefold())
+        return Automatic(generated, set(), frozenset(for_null))
+
+    def column_names(self, table: Table) -> list[str]:
+        return [row[0] for row in self.database.declarations(table)]
+
+    def references(self, table: Table) -> list[Reference]:
+        query = Sql(
+            "SELECT CONCAT(k.constraint_schema, '.', k.constraint_name), k.table_schema, k.table_name, column_name, "
+            "referenced_table_schema, k.referenced_table_name, referenced_column_name, "
+            "COALESCE(delete_rule, 'CASCADE') NOT IN ('RESTRICT', 'NO ACTION') "
+            "FROM information_schema.key_column_usage k LEFT JOIN information_schema.referential_constraints r "
+            "ON r.constraint_schema = k.constraint_schema AND r.constraint_name = k.constraint_name "
+            "WHERE k.referenced_table_name IS NOT NULL AND ((k.table_schema = ? AND k.table_name = ?) "
+            "OR (referenced_table_schema = ? AND k.referenced_table_name = ?))",
+            tuple(table) * 2,
+        )
+        return references_in(self.database.rows(query))
+
+    def stage_types(self, table: Table, columns: Sequence[Column]) -> list[str]:
+        # A temporary table needs a database to stand in.
+        self.database.execute(f"USE {self.database.quote(table.schema)}")
+        return list(map(_collated, columns))
+
+    def insert(self, pairs: Sequence[Pair], batch: pa.RecordBatch) -> None:
+        texts = [_escaped(pair.source, batch) for pair in pairs]
+        if self._uploads:
+            try:
+                return self._upload(pairs, texts)
+            except LakeferryError as error:
+                if not error.__cause__ or error.__cause__.args[0] not in _UPLOADS_ARE_OFF:
+                    raise
+                self._uploads = False
+        literals = []
+        for pair, text in zip(pairs, texts, strict=True):
+            before, _, after = _stored(pair).format("'\0'").partition("\0")
+            literals.append(pc.binary_join_element_wise(before, text, after, "").fill_null("NULL"))
+        rows = pc.binary_join_element_wise(",(", pc.binary_join_element_wise(*literals, ","), ")", "")
+        insert = f"INSERT INTO {self.stage} ({self.names([pair.target for pair in pairs])}) VALUES "
+        step = max(1, len(rows) * _STATEMENT_BYTES // rows.nbytes)
+        for start in range(0, len(rows), step):
+            self.database.execute(insert + str(content(rows.slice(start, step))[1:], "utf-8"))
+        return None
+
+    def _upload(self, pairs: Sequence[Pair], texts: Sequence[pa.Array]) -> None:
+        """The server bends a value that does not fit, without an error. Reading the stage back finds that."""
+        cells = pc.binary_join_element_wise(*(text.fill_null("\\N") for text in texts), "\t")
+        fields, assigned = [], []
+        for number, pair in enumerate(pairs):
+            name, is_plain = self.database.quote(pair.target.name), _stored(pair) == "{}"
+            fields.append(name if is_plain else f"@v{number}")
+            assigned += [] if is_plain else [f"{name} = {_stored(pair).format(fields[-1])}"]
+        self.database.upload(
+            f"LOAD DATA LOCAL INFILE 'rows' INTO TABLE {self.stage} CHARACTER SET utf8mb4 ({', '.join(fields)})"
+            + f" SET {', '.join(assigned)}" * bool(assigned),
+            content(pc.binary_join_element_wise(cells, "\n", "")),
+        )
+
+    def prepare_joins(self, keys: Sequence[Sequence[Column]]) -> None:
+        for key in keys:
+            parts = [
+                self.database.quote(each.name) + f"({_INDEXED})" * each.base_type.endswith(("text", "blob"))
+                for each in key
+            ]
+            self.database.execute(f"CREATE INDEX k{len(self._keys)} ON {self.stage} ({', '.join(parts)})")
+            self._keys = [*self._keys, key]
+
+    def stage_again(self) -> str:
+        """MySQL cannot open a temporary table twice in one statement."""
+        twin = f"{self.stage}_again"
+        self.database.execute(f"DROP TEMPORARY TABLE IF EXISTS {twin}")
+        self.database.execute(f"CREATE TEMPORARY TABLE {twin} LIKE {self.stage}")
+        self.database.execute(f"INSERT INTO {twin} SELECT * FROM {self.stage}")
+        return twin
+
+    def drop_stage(self) -> None:
+        self.database.execute(f"DROP TEMPORARY TABLE IF EXISTS {self.stage}, {self.stage}_again")
+
+    @contextmanager
+    def trying_table(self, table: Table, definition: str) -> Iterator[None]:
+        self.database.execute(f"CREATE TEMPORARY TABLE {self.database.qualified(table)} ({definition})")
+        yield
+        self.database.execute(f"DROP TEMPORARY TABLE {self.database.qualified(table)}")
+
+    def create(self, table: Table, definition: str) -> Table:
+        """CREATE TABLE commits at once, so the table gets its name only after its rows."""
+        unfinished = Table(table.schema, UNFINISHED + _digest(table))
+        name = self.database.qualified(unfinished)
+        self.database.execute(f"DROP TABLE IF EXISTS {name}")
+        self.database.execute(f"CREATE TABLE {name} ({definition}) ENGINE = InnoDB")
+        self._naming = f"RENAME TABLE {name} TO {self.database.qualified(table)}"
+        self.begin()
+        return unfinished
+
+    def update(self, table: str, names: Sequence[str], where: str, on_conflict: str) -> str:
+        return f"UPDATE {table} t, {self.stage} s SET {', '.join(f't.{n} = s.{n}' for n in names)} WHERE {where}"
+
+    def delete(self, table: str, where: str) -> str:
+        return f"DELETE t FROM {table} t WHERE {where}"
+
+    def in_any_order(self, statement: str) -> None:
+        """Each pass takes the rows that the foreign keys allow by then. The last one raises for any that are left."""
+        while self.database.execute(statement.replace(" ", " IGNORE ", 1)).rowcount:
+            pass
+        self.database.execute(statement)
+
+    def exactly(self, text: str) -> str:
+        return f"CAST({text} AS BINARY)"
+
+    def begin(self) -> None:
+        self.database.execute("BEGIN")
+
+    def lock(self, table: Table) -> None:
+        if not self.database.value(Sql("SELECT GET_LOCK(?, 604800)", (f"lakeferry {_digest(table)}",))):
+            raise TransientError(f"The wait for another load of {table} was broken off.")
+
+    def commit(self) -> None:
+        super().commit()
+        if self._naming:
+            self.database.execute(self._naming)
+        self.database.rows("SELECT RELEASE_ALL_LOCKS()")
+
+
+def _digest(table: Table) -> str:
+    return hashlib.sha256(repr(table.folded()).encode()).hexdigest()[:32]
+
+
+def _has_letters(column: Column) -> bool:
+    return column.base_type.endswith(("char", "text", "enum", "set"))
+
+
+def _collated(column: Column) -> str:
+    return f"{column.declared} COLLATE {column.collation}" if column.collation else column.declared or column.native
+
+
+def _stored(pair: Pair) -> str:
+    """The expression that gives a column its value from the text."""
+    if pair.source.kind is pair.target.kind is Kind.BINARY:
+        return "UNHEX({})"
+    return "CAST({} AS UNSIGNED)" if pair.target.base_type in ("bit", "year") else "{}"
+
+
+def _escaped(column: Column, batch: pa.RecordBatch) -> pa.Array:
+    """As both LOAD DATA and a string literal read it."""
+    text = as_text(column, batch)
+    if column.kind is Kind.INSTANT:
+        return pc.replace_substring_regex(text, r"\+00:00$", "")
+    if column.kind in (Kind.TEXT, Kind.VARIANT):
+        for special, letter in zip("\\'\t\n\0", "\\'tn0", strict=True):
+            text = pc.replace_substring(text, special, f"\\{letter}")
+    return text

@@ -1,0 +1,32 @@
+"""The SQL that gives the app's identity what a run needs, and no more."""
+
+from psycopg import sql
+
+from lakeferry.engines.base import Access
+from lakeferry.model.errors import Refused
+
+
+def on_source(user: str) -> list[str]:
+    """The second role shows how long other sessions' transactions have been open."""
+    return [f"GRANT pg_read_all_data, pg_read_all_stats TO {user};"]
+
+
+def script(access: Access) -> list[str]:
+    if access.role == "control":
+        raise Refused("The control database is SQL Server or SQLite.")
+    user = sql.Identifier(access.identity).as_string()
+    granted = [] if access.schemas else on_source(user)
+    for schema in (sql.Identifier(each).as_string() for each in access.schemas):
+        is_target = access.role == "target"
+        rights = "SELECT, INSERT, UPDATE, DELETE" if is_target else "SELECT"
+        granted += [f"CREATE SCHEMA IF NOT EXISTS {schema};"] * is_target + [
+            f"GRANT USAGE{', CREATE' * is_target} ON SCHEMA {schema} TO {user};",
+            f"GRANT {rights} ON ALL TABLES IN SCHEMA {schema} TO {user};",
+            f"ALTER DEFAULT PRIVILEGES IN SCHEMA {schema} GRANT {rights} ON TABLES TO {user};",
+        ]
+    return [
+        "-- Once for the server, in the database postgres:",
+        f"SELECT pgaadauth_create_principal({sql.quote(access.identity)}, false, false);",
+        "-- In the database itself:",
+        *granted,
+    ]

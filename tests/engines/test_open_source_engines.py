@@ -1,0 +1,288 @@
+"""PostgreSQL and MySQL, beyond the contract and the types."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import tempfile
+from datetime import datetime
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from lakeferry.config import sign_in
+from lakeferry.config.connections import parse_connection
+from lakeferry.engines.postgres.engine import Postgres
+from lakeferry.ledger import claiming
+from lakeferry.model.errors import Refused
+from support import databases, servers
+from support.steps import started
+
+AZURE_PG, AZURE_MY = "shop.postgres.database.azure.com", "shop.mysql.database.azure.com"
+
+
+@pytest.mark.parametrize(
+    ("text", "engine", "host", "mode"),
+    [
+        ("postgresql://u:p%3Bw%40d@h:5432/d", "postgres", "h", None),
+        ("postgres://u:p;w%40d@h/d?sslmode=require", "postgres", "h", "require"),
+        ("postgresql+psycopg2://u:p;w%40d@h/d", "postgres", "h", None),
+        ("host=h dbname=d user=u password=p;w@d", "postgres", "h", None),
+        ("host = h dbname='d' user=u password='p;w@d' sslmode=disable", "postgres", "h", "disable"),
+        (f"host={AZURE_PG} port=5432 dbname=d user=u password=p;w@d sslmode=require", "postgres", AZURE_PG, "verify-full"),
+        (f"jdbc:postgresql://{AZURE_PG}:5432/d?user=u&password=p;w@d&sslmode=require", "postgres", AZURE_PG, "verify-full"),
+        (f"Server={AZURE_PG};Database=d;Port=5432;User Id=u;Password={{p;w@d}};Ssl Mode=Require;", "postgres", AZURE_PG, "verify-full"),
+        ("Host=h;Database=d;Username=u;Password='p;w@d'", "postgres", "h", None),
+        ("host=h;database=d;user id=u;password='p;w@d'", "postgres", "h", None),
+        ("Driver={PostgreSQL Unicode};Servername=h;Database=d;UID=u;PWD={p;w@d};BoolsAsChar=0", "postgres", "h", None),
+        ("mysql://u:p;w%40d@h:3306/d?ssl-mode=VERIFY_IDENTITY", "mysql", "h", "verify-full"),
+        ("mariadb+pymysql://u:p;w@d@h/d", "mysql", "h", None),
+        (f"jdbc:mysql://{AZURE_MY}:3306/d?useSSL=true&user=u&password=p;w@d", "mysql", AZURE_MY, "verify-full"),
+        (f'Server="{AZURE_MY}";UserID = "u";Password="p;w@d";Database="d";SslMode=MySqlSslMode.Required', "mysql", AZURE_MY, "verify-full"),
+        ("Driver={MariaDB Unicode};Server=h;Database=d;UID=u;PWD={p;w@d};SSLVERIFY=1", "mysql", "h", "verify-full"),
+    ],
+)  # fmt: skip
+def test_connection_is_taken_as_people_have_it(text, engine, host, mode):
+    connection = parse_connection(text, "X")
+    found = [connection.keywords.get(name) for name in ("host", "dbname", "user", "password", "sslmode")]
+    assert (connection.engine, found, connection.uses_token) == (engine, [host, "d", "u", "p;w@d", mode], False)
+    assert "p;w" not in connection.place + repr(connection)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "postgresql://u:hun@ter2@h/d", "postgresql://u:hun/ter2@h/d", "postgresql://h/d?hunter2=1", "mysql://u:hun/ter2@h/d",
+        "host=h password=x hunter2=y", "mysql://h/d?sslmode=perhaps", f"postgresql://{AZURE_PG}/d", f"mysql://u@{AZURE_MY}/d?sslmode=disable",
+    ],
+)  # fmt: skip
+def test_bad_connection_is_refused_without_its_password(text):
+    with pytest.raises(Refused) as refused:
+        parse_connection(text, "X")
+    assert "ter2" not in str(refused.value)
+
+
+@pytest.fixture
+def certificate():
+    """Where the servers' own user can read it."""
+    with tempfile.TemporaryDirectory() as folder:
+        files = servers.certificate(Path(folder), f"IP:127.0.0.1,DNS:{AZURE_PG}")
+        for path in (folder, *files) if os.geteuid() == 0 else ():
+            shutil.chown(path, "nobody")
+        yield files
+
+
+@pytest.mark.parametrize("engine", ["postgres", "mariadb"])
+def test_token_is_the_password_and_goes_only_to_a_verified_server(ferry, certificate, monkeypatch, engine):
+    scopes, (public, key) = [], certificate
+    monkeypatch.setattr(
+        sign_in, "_tokens", lambda _, scope: scopes.append(scope) or (lambda: servers.POSTGRES_PASSWORD)
+    )
+    is_postgres = engine == "postgres"
+    server = (
+        servers.postgres("ssl=on", f"ssl_cert_file={public}", f"ssl_key_file={key}")
+        if is_postgres
+        else servers.mysql(engine, f"--ssl-cert={public}", f"--ssl-key={key}")
+    )
+    with server as port, databases.postgres_db(port) if is_postgres else databases.mysql_db(engine, port) as db:
+        db.run("CREATE TABLE t (id int)", "INSERT INTO t VALUES (1)")
+        if is_postgres:
+            # With hostaddr, the name is only held against the certificate, and never looked up.
+            url = f"postgresql://ferry@{AZURE_PG}:{port}/{db.setting.rpartition('/')[2]}?hostaddr=127.0.0.1"
+        else:
+            db.run(f"GRANT ALL ON *.* TO app@localhost IDENTIFIED BY '{servers.POSTGRES_PASSWORD}' REQUIRE SSL")
+            url = db.setting.replace("root@", "app@") + "?authentication=ActiveDirectoryDefault"
+        ferry.set(connections__erp=url)
+        ferry.add(db, "t")
+        refused = ferry.run().one
+        assert "certificate" in refused["error"].lower() and ferry.ledger("task", "attempts") == [(1,)]
+
+        ferry.set(connections__erp=f"{url}&sslrootcert={public}")
+        assert ferry.load().one["rows"] == 1
+    assert set(scopes) == {"https://ossrdbms-aad.database.windows.net/.default"}
+
+
+@pytest.mark.parametrize("engine", ["postgres", "mariadb"])
+def test_released_odbc_string_needs_no_driver(ferry, new_db, engine):
+    db = new_db(engine)
+    db.run("CREATE TABLE t (id int)", "INSERT INTO t VALUES (1)")
+    ferry.set(connections__erp=db.odbc.replace(" Unicode}", " not installed}"))
+    ferry.add(db, "t")
+    assert ferry.load().one["rows"] == 1
+
+
+@pytest.mark.parametrize("target_type", ["parquet", "delta"])
+def test_a_column_spills_from_its_first_need_on_and_keeps_its_type(ferry, postgres, target_type):
+    postgres.run(
+        "CREATE TABLE t (id int PRIMARY KEY, until date)",
+        "INSERT INTO t SELECT n, '2026-01-31' FROM generate_series(1, 4) n",
+    )
+    ferry.add(postgres, "t", target_type=target_type, options={"chunk_rows": 2})
+    ferry.load()
+    assert ferry.types(ferry.files()) == {"id": "INTEGER", "until": "DATE"}
+
+    postgres.run("UPDATE t SET until = 'infinity' WHERE id = 4")
+    assert "'until__text' was added" in ferry.load().one["warnings"][0]
+    assert ferry.query(ferry.files(), "SELECT id, until::text, until__text FROM f WHERE until__text IS NOT NULL") == [
+        (4, "9999-12-31", "infinity")
+    ]
+    assert ferry.cli("verify", 1).out.startswith("Verified")
+
+    postgres.run("DELETE FROM t WHERE id = 4")
+    assert (ferry.load().one["warnings"], ferry.types(ferry.files())["until__text"]) == ([], "VARCHAR")
+
+
+def test_a_value_is_never_dropped_with_the_companions(ferry, postgres):
+    postgres.run("CREATE TABLE t AS SELECT 1.0 / 3 AS share")
+    ferry.set(companion_columns="false")
+    ferry.add(postgres, "t")
+    assert "Column 'share' holds '0.33333333333333333333'" in ferry.error()
+
+
+def test_a_key_that_spills_is_merged_and_swept(ferry, new_db):
+    db = new_db("mariadb")
+    db.run(
+        "CREATE TABLE t (id bigint unsigned PRIMARY KEY, v int)",
+        f"INSERT INTO t VALUES (0, 1), ({2**64 - 1}, 1), ({2**64 - 2}, 1)",
+    )
+    ferry.add(db, "t", load_type="watermark", watermark_column="v", target_type="delta")
+    ferry.load()
+    db.run(f"UPDATE t SET v = 2 WHERE id = {2**64 - 1}", f"DELETE FROM t WHERE id = {2**64 - 2}")
+    ferry.load("--sweep")
+    table = next((ferry.folder / "lake").rglob("_delta_log")).parent
+    assert sorted(pl.read_delta(str(table)).select("v", "id", "id__text").rows()) == [
+        (1, 0, None),
+        (2, None, str(2**64 - 1)),
+    ]
+
+
+def test_another_engine_takes_a_spilled_value_in_a_column_of_its_own(ferry, postgres, target):
+    if target.engine == "postgres":
+        pytest.skip("it takes the value itself")
+    postgres.run("CREATE TABLE t AS SELECT 1 AS id, 'infinity'::date AS until, ARRAY['a b', NULL] AS tags")
+    ferry.stage(postgres, "t", target)
+    ferry.load()
+    assert target.rows("SELECT until__text, tags FROM t") == [("infinity", '{"a b",NULL}')]
+
+
+@pytest.mark.parametrize("kind", ["decimal(12,3)", "varchar(12)"])
+def test_a_decimal_or_a_text_is_a_watermark(ferry, source, kind):
+    def add(first, last):
+        value = (
+            "n / 8.0"
+            if kind.startswith("decimal")
+            else "'V' || (1000 + n)"
+            if source.engine == "sqlite"
+            else "CONCAT('V', 1000 + n)"
+        )
+        source.run(f"INSERT INTO t SELECT n, {value} FROM {source.series(last)} WHERE n >= {first}")
+
+    source.run(f"CREATE TABLE t (id int PRIMARY KEY, v {kind})")
+    ferry.add(source, "t", load_type="watermark", watermark_column="v", options={"overlap": 100})
+    add(1, 250), add(252, 300), ferry.load()
+    add(251, 251), add(301, 310)
+    assert [ferry.load().one["rows"] for _ in range(2)] == [11, 0]
+    assert ferry.current(columns="id") == [(n,) for n in range(1, 311)]
+
+
+def test_mysql_timestamp_lands_in_utc_and_a_released_checkpoint_skips_nothing(ferry, mysql):
+    mysql.run("CREATE TABLE t (id int PRIMARY KEY, at timestamp NULL)", "INSERT INTO t VALUES (1, '2026-01-31 10:00')")
+    ferry.add(mysql, "t", load_type="watermark", watermark_column="at")
+    assert ferry.query(ferry.load().one["files"]) == [(1, datetime(2026, 1, 31, 10))]
+
+    state = json.loads(ferry.ledger("entity", "state")[0][0])
+    state["checkpoint"]["position"] = {
+        "watermark": "2026-01-31 19:00:00",
+        "floor": "2026-01-31 18:00:00",
+        "scale": "time",
+    }
+    ferry.control._own.execute("UPDATE lakeferry_entity SET state = ?", (json.dumps(state),))
+    mysql.run("INSERT INTO t VALUES (2, '2026-01-31 11:00')")
+    assert ferry.query(ferry.load().one["files"], "SELECT id FROM f") == [(2,)]
+
+
+def test_mysql_rows_around_the_size_of_a_packet_land(ferry, mysql):
+    sizes = [5, 2**24 - 8, 2**24 - 7, 2**24 - 6, 2**24, 7, 2**25 + 1, 0]
+    mysql.run("CREATE TABLE t (id int PRIMARY KEY, body longblob, hidden int INVISIBLE)")
+    mysql.run(*(f"INSERT INTO t (id, body) VALUES ({n}, REPEAT(X'FE', {size}))" for n, size in enumerate(sizes)))
+    ferry.add(mysql, "t")
+    landed = ferry.query(ferry.load().one["files"], "SELECT octet_length(body), md5(body), hidden FROM f ORDER BY id")
+    assert landed == [(size, hashlib.md5(b"\xfe" * size).hexdigest(), None) for size in sizes]
+
+
+def test_mysql_filter_is_read_as_the_server_reads_it(ferry, mysql):
+    mysql.run("CREATE TABLE t (id int, s text)", r"INSERT INTO t VALUES (2, 'it\'s'), (1, 'it\'s')")
+    entity = ferry.add(mysql, "t", filter_clause="id = 1--1 AND s = 'it\\'s' # and a comment (")
+    assert ferry.query(ferry.load().one["files"]) == [(2, "it's")]
+    ferry.change(entity, filter_clause="id#'\n) UNION SELECT 1, ('")
+    assert "closes a parenthesis" in ferry.error()
+
+
+def test_mysql_target_takes_a_table_that_refers_to_itself_and_refuses_myisam(ferry, sqlite, mysql):
+    sqlite.run("CREATE TABLE t (id integer PRIMARY KEY, boss int)", "INSERT INTO t VALUES (1, 2), (2, 3), (3, NULL)")
+    mysql.run("CREATE TABLE t (id int PRIMARY KEY, boss int, FOREIGN KEY (boss) REFERENCES t (id))")
+    mysql.run("INSERT INTO t VALUES (7, NULL), (8, 7), (9, 8)", "CREATE TABLE old (id int, boss int) ENGINE = MyISAM")
+    ferry.stage(sqlite, "t", mysql), ferry.stage(sqlite, "t", mysql, target_table="old")
+    run = ferry.run()
+    assert mysql.rows("SELECT * FROM t ORDER BY id") == [(1, 2), (2, 3), (3, None)]
+    assert "ENGINE = InnoDB" in run.entities[1]["error"]
+
+
+def test_a_name_too_long_for_the_target_is_refused(ferry, sqlite, postgres):
+    sqlite.run(f"CREATE TABLE t ({'é' * 32} int)")
+    entity = ferry.stage(sqlite, "t", postgres)
+    assert "too long for the target. Rename it" in ferry.error()
+    ferry.change(entity, target_table="t" * 64)
+    assert "too long for the target. Set" in ferry.error()
+
+
+def test_readers_share_one_snapshot_within_the_cap(ferry, postgres, monkeypatch):
+    postgres.run(
+        "CREATE TABLE t WITH (fillfactor = 10) AS SELECT n, repeat('x', 700) AS pad FROM generate_series(1, 5000) n"
+    )
+    connect, opened = Postgres.connect.__func__, []
+
+    def connect_after_a_write(cls, connection, writable):
+        if opened:
+            postgres.run("UPDATE t SET n = -n WHERE n % 7 = 0", "INSERT INTO t VALUES (0)")
+        opened.append(connection)
+        return connect(cls, connection, writable)
+
+    monkeypatch.setattr(Postgres, "connect", classmethod(connect_after_a_write))
+    ferry.set(connection_caps__erp=3)
+    ferry.add(postgres, "t", options={"readers": 4})
+    assert ferry.query(ferry.load().one["files"], "SELECT n FROM f ORDER BY n") == [(n,) for n in range(1, 5001)]
+    assert len(opened) == 3
+
+
+@pytest.mark.parametrize("control_engine", ["sqlite", "mssql"])
+def test_readers_count_against_the_cap(ferry, sqlite):
+    for name, readers in {"a": 2, "b": 2, "c": 1, "d": 1}.items():
+        ferry.add(sqlite, name, options={"readers": readers})
+    ferry.set(connection_caps__erp=3)
+    services = ferry.services()
+    run_id = started(services)
+    claims = [services.control.write(claiming.claim, run_id, str(n), services.settings)[0] for n in range(3)]
+    assert [getattr(each, "entity", None) and each.entity.source_table for each in claims] == ["a", "c", None]
+
+
+@pytest.mark.parametrize(
+    ("engine", "granted"),
+    [("postgres", "source"), ("postgres", "target"), ("mariadb", "source"), ("mariadb", "target")],
+)
+def test_grants_are_enough_for_a_load(ferry, new_db, engine, granted):
+    db, other, name = new_db(engine), new_db("sqlite"), f"app{granted}"
+    arguments = ["--engine", "mysql" if db.is_mysql else engine, "--client-id", "0" * 32, "--schema", db.schema]
+    script = ferry.cli("grants", name, "--on", granted, *arguments).out.splitlines()
+    own = f"CREATE USER {name} {'IDENTIFIED BY' if db.is_mysql else 'PASSWORD'} 'pw'"
+    db.run(own, *(line for line in script if line.startswith(("GRANT", "ALTER", "CREATE SCHEMA"))))
+    source, target = (db, other) if granted == "source" else (other, db)
+    source.run("CREATE TABLE t (id int PRIMARY KEY)", "INSERT INTO t VALUES (1)")
+    ferry.stage(source, "t", target, load_type="watermark", watermark_column="id")
+    ferry.set(
+        **{f"connections__{'erp' if granted == 'source' else 'stage'}": re.sub("//.*@", f"//{name}:pw@", db.setting)}
+    )
+    ferry.load()
+    assert target.rows("SELECT id FROM t") == [(1,)]
