@@ -64,7 +64,7 @@ def _beside_peers(bench: Bench, db: Any) -> str:
     rows = bench.scaled(_ROWS)
     table = _items(db, rows)
     own, url = _copy(bench, db, table, rows), db.setting
-    sling = ["sling", "run", "--src-conn", "SOURCE", "--src-stream", f"{db.schema}.{table}"]
+    sling = ["sling-linux-amd64", "run", "--src-conn", "SOURCE", "--src-stream", f"{db.schema}.{table}"]
     sling += ["--tgt-object", f"file://{bench.folder}/lake/items.parquet"]
     peers = [
         bench.other(own.work, "dlt, connectorx", "with_dlt", url, ["connectorx", table], own.check),

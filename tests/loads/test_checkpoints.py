@@ -88,9 +88,15 @@ def test_ordinary_purges_and_updates_are_no_reseed(ferry, source):
         assert rows(ferry) == expected, change
 
 
+def named_by_the_connection(db):
+    if db.is_mysql:
+        pytest.skip("the control row names a MySQL database, as its schema")
+
+
 @pytest.mark.parametrize("load", [BY_ID, BY_TIME], ids=["number", "time"])
 @pytest.mark.parametrize("count", [5, 50])
 def test_another_database_fails_until_reset(ferry, source, new_db, load, count):
+    named_by_the_connection(source)
     other = new_db(source.engine)
     ferry.add(source, table(source, 30), **load)
     table(other, count, "other")
@@ -103,6 +109,7 @@ def test_another_database_fails_until_reset(ferry, source, new_db, load, count):
 
 @pytest.mark.parametrize("load", [BY_ID, BY_TIME], ids=["number", "time"])
 def test_same_database_at_a_new_address_goes_on(ferry, source, new_db, load):
+    named_by_the_connection(source)
     moved = new_db(source.engine)
     ferry.add(source, table(source, 30), **load)
     table(moved, 30)
@@ -286,6 +293,7 @@ def test_database_that_its_server_vouches_for_goes_on_whatever_was_deleted(ferry
 
 
 def test_another_target_database_gets_every_row_and_loses_none(ferry, sqlite, target, new_db):
+    named_by_the_connection(target)
     other = new_db(target.engine)
     ferry.stage(sqlite, table(sqlite, 50), target, column_list="id, label", **BY_ID)
     ferry.load(), table(other, 3, "stale"), numbers(other, 1, start=900), ferry.connect("stage", other)

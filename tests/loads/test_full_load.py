@@ -277,10 +277,10 @@ def test_bad_row_is_explained(ferry, sqlite, columns, message):
 
 def test_row_groups_are_large_and_memory_does_not_follow_the_table(ferry, source):
     """Small rows come first, so a batch size learned from them would take all the large ones at once."""
-    text = {"sqlite": "TEXT", "postgres": "text", "mssql": "varchar(max)"}[source.engine]
+    text = {"sqlite": "TEXT", "postgres": "text", "mariadb": "longtext", "mssql": "varchar(max)"}[source.engine]
     large = {
         "sqlite": "printf('%.*c', 5000000, 'x')",
-        "postgres": "repeat('x', 5000000)",
+        **dict.fromkeys(("postgres", "mariadb"), "repeat('x', 5000000)"),
         "mssql": "REPLICATE(CAST('x' AS varchar(max)), 5000000)",
     }[source.engine]
     source.run(f"CREATE TABLE t (id int, body {text})", f"INSERT INTO t SELECT n, 'x' FROM {source.series(20_000)}")
@@ -310,6 +310,7 @@ def test_memory_is_bounded_however_the_sizes_are_mixed(ferry, source, large):
     kind, value = {
         "sqlite": ("TEXT", "printf('%.*c', 17000000, 'x')"),
         "postgres": ("text", "repeat('x', 17000000)"),
+        "mariadb": ("longtext", "repeat('x', 17000000)"),
         "mssql": ("varchar(max)", "REPLICATE(CAST('x' AS varchar(max)), 17000000)"),
     }[source.engine]
     short = 300_000 if large == 1 else 20_000

@@ -263,7 +263,11 @@ def test_checkpoint_does_not_move_for_rows_that_land_in_another_lake(ferry, sqli
 
 
 def test_keys_that_only_the_target_takes_for_the_same_fail(ferry, sqlite, target):
-    collation = {"sqlite": "COLLATE NOCASE", "postgres": "", "mssql": "COLLATE Latin1_General_CI_AS"}[target.engine]
+    collation = {
+        "sqlite": "COLLATE NOCASE",
+        "mssql": "COLLATE Latin1_General_CI_AS",
+        "mariadb": "COLLATE utf8mb4_general_ci",
+    }.get(target.engine, "")
     target.run(f"CREATE TABLE t (id varchar(9) {collation} PRIMARY KEY, changed bigint)")
     sqlite.run("CREATE TABLE t (id TEXT PRIMARY KEY, changed INTEGER)", "INSERT INTO t VALUES ('a', 1)")
     ferry.stage(sqlite, "t", target, **WATERMARK)

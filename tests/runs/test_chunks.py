@@ -24,8 +24,8 @@ KEYS = {
 
 def test_no_row_is_lost_or_repeated_whatever_the_key(ferry, source):
     spelled = {
-        "guid": {"mssql": "uniqueidentifier", "postgres": "uuid", "sqlite": "TEXT"}[source.engine],
-        "moment": "timestamp" if source.engine == "postgres" else "datetime",
+        "guid": {"mssql": "uniqueidentifier", "sqlite": "TEXT"}.get(source.engine, "uuid"),
+        "moment": "timestamp" if source.engine == "postgres" else "datetime" + "(3)" * source.is_mysql,
     }
     for name, (types, keys) in KEYS.items():
         source.run(

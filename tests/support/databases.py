@@ -116,7 +116,7 @@ def mysql_db(engine, port):
     url, odbc = f"mysql://root@127.0.0.1:{port}/{name}", f"{server};Database={name}"
     with closing(Db(engine, url, name, lambda: pyodbc.connect(odbc, autocommit=True))) as db:
         db.odbc = odbc
-        db.run("SET sql_mode = '', time_zone = '+00:00'")
+        db.run("SET sql_mode = 'ANSI_QUOTES', time_zone = '+00:00'")
         yield db
 
 

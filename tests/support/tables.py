@@ -15,6 +15,8 @@ def endless_view(db, name="endless"):
         db.run(f"CREATE VIEW {name} AS SELECT n FROM {db.series(10**15)} WHERE n < 0")
     elif db.engine == "postgres":
         db.run(f"CREATE VIEW {name} AS SELECT 1 AS n FROM pg_sleep(3600)")
+    elif db.is_mysql:
+        db.run(f"CREATE VIEW {name} AS SELECT SLEEP(3600) AS n")
     else:
         # Babelfish goes on with a query that is cancelled, so there it must come to an end by itself.
         small_table(db, f"{name}_seed", 56 if db.is_babelfish else 1000)

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
+from lakeferry.engines.base import Engine
 from lakeferry.targets.delta import commit
 from support.delta import DELTA, actions, commits, table_rows
 from support.marks import on_every_lake
@@ -20,8 +21,16 @@ WINDOW = "happened >= @window_start AND happened < @window_end"
 @pytest.fixture
 def small_files(monkeypatch):
     """Of about a hundred rows, none of which counts as small."""
-    monkeypatch.setattr("lakeferry.engines.base.BATCH_ROWS", 100)
-    monkeypatch.setattr("lakeferry.engines.base._FEWEST_ROWS", 1)
+    read = Engine.read
+
+    def in_hundreds(*arguments):
+        return (
+            each.take(list(range(at, min(at + 100, len(each)))))
+            for each in read(*arguments)
+            for at in range(0, len(each), 100)
+        )
+
+    monkeypatch.setattr(Engine, "read", in_hundreds)
     monkeypatch.setattr("lakeferry.targets.parquet_files.ROW_GROUP_BYTES", 700)
     monkeypatch.setattr("lakeferry.targets.delta.merge._SMALL_BYTES", 0)
 

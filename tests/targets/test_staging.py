@@ -69,6 +69,7 @@ def test_seventh_digit_arrives_or_fails(ferry, sqlite, target):
     query, expected = {
         "sqlite": ("SELECT seen FROM t", ("2026-01-31 10:00:00.1234567+03:00",)),
         "postgres": ("SELECT seen__100ns, seen__offset FROM t", (7, 180)),
+        "mariadb": ("SELECT seen__100ns, seen__offset FROM t", (7, 180)),
         "mssql": ("SELECT CONVERT(varchar(40), seen, 121) FROM t", ("2026-01-31 10:00:00.1234567 +03:00",)),
     }[target.engine]
     assert target.rows(query) == [expected]
@@ -101,7 +102,15 @@ ALTERED = [
 
 
 def test_value_that_the_target_would_alter_fails_and_names_its_column(ferry, sqlite, target):
-    cases = [(kind, value, types[target.engine]) for kind, value, types in ALTERED if target.engine in types]
+    as_in = (
+        {"float8": "double", "real": "float", "boolean": "bit(1)", "timestamptz": "timestamp NULL"}
+        if target.is_mysql
+        else {}
+    )
+    engine = "postgres" if target.is_mysql else target.engine
+    cases = [
+        (kind, value, as_in.get(types[engine], types[engine])) for kind, value, types in ALTERED if engine in types
+    ]
     for number, (kind, value, narrower) in enumerate(cases):
         sqlite.run(f"CREATE TABLE t{number} (id INTEGER, c {kind})", f"INSERT INTO t{number} VALUES (2, {value})")
         target.run(f"CREATE TABLE t{number} (id int, c {narrower})", f"INSERT INTO t{number} (id) VALUES (1)")
@@ -178,6 +187,7 @@ def test_indexes_and_grants_stay(ferry, sqlite, postgres):
 AUTOMATIC = {
     "sqlite": "id INTEGER PRIMARY KEY AUTOINCREMENT, twice int AS (id * 2)",
     "postgres": "id int GENERATED ALWAYS AS IDENTITY, twice int GENERATED ALWAYS AS (id * 2) STORED",
+    "mariadb": "id int PRIMARY KEY, twice int AS (id * 2), serial int AUTO_INCREMENT UNIQUE",
     "mssql": "id int IDENTITY, twice AS id * 2, version rowversion",
 }
 

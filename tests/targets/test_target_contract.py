@@ -4,6 +4,7 @@ import pytest
 
 from lakeferry.runs.entities import Entities
 from lakeferry.targets import TARGETS
+from lakeferry.targets.base import Target
 from support.delta import DELTA, table_rows
 from support.tables import small_table
 
@@ -52,7 +53,7 @@ def add(ferry, sqlite, new_db, kind):
 
 
 @pytest.mark.parametrize("load", [{}, {"load_type": "watermark", "watermark_column": "id"}], ids=["whole", "changes"])
-def test_it_equals_the_source_after_each_load_and_is_untouched_by_one_that_fails(ferry, sqlite, add, load):
+def test_it_equals_the_source_after_each_load_and_is_untouched_by_one_that_fails(ferry, sqlite, add, load, monkeypatch):
     held = add(**load)
     assert (ferry.cli("validate").code, ferry.files(""), ferry.cli("verify", 1).code) == (0, [], 1)
     for change in ("SELECT 1", "INSERT INTO t VALUES (4, NULL)", "SELECT 1"):
@@ -61,6 +62,7 @@ def test_it_equals_the_source_after_each_load_and_is_untouched_by_one_that_fails
 
     before = held()
     sqlite.run("INSERT INTO t VALUES (5, 'fine'), (6, x'00')")
+    monkeypatch.setattr(Target, "keeps_companions", False)
     assert ("Column 'label'" in ferry.error(), held()) == (True, before)
 
 
