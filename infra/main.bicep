@@ -27,7 +27,7 @@ param deployerIp string = ''
 @minLength(3)
 param alertEmail string
 
-@description('By load group: its NCRONTAB schedule in UTC, if it has one, and its copies at once.')
+@description('By load group: any of schedule, time_zone, concurrency, after, then and marker.')
 param groups object = {
   '1': { schedule: '0 0 2 * * *', concurrency: 8 }
   '2': { schedule: '0 0 * * * *', concurrency: 8 }

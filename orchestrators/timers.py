@@ -25,9 +25,9 @@ _EARLY = timedelta(seconds=5)
 def blueprint() -> df.Blueprint:
     functions = df.Blueprint()
     disabled = {}
-    for group, expression in sorted(schedules_in(os.environ).items()):
+    for group, given in sorted(schedules_in(os.environ).items()):
         try:
-            _add_group(functions, group, parse_schedule(group, expression))
+            _add_group(functions, group, parse_schedule(group, *given))
         except Refused as error:
             disabled[group] = str(error)
 
@@ -43,12 +43,16 @@ def blueprint() -> df.Blueprint:
 
 
 def _add_group(functions: df.Blueprint, group: int, schedule: Schedule) -> None:
+    trigger = schedule.in_utc()
+
     @functions.function_name(f"timer_group_{group}")
-    @functions.timer_trigger(arg_name="timer", schedule=schedule.expression or "", use_monitor=True)
+    @functions.timer_trigger(arg_name="timer", schedule=trigger.expression or "", use_monitor=True)
     @functions.durable_client_input(client_name="client")
     async def fire(timer: func.TimerRequest, client: df.DurableFunctionsClient) -> None:
         """Touches no database: the host never repeats a firing that failed, and the flow does retry."""
-        slot = schedule.latest(clock.now() + (timedelta() if schedule.sub_minute else _EARLY))
+        slot = schedule.latest(now := clock.now() + (timedelta() if schedule.sub_minute else _EARLY))
+        if slot < trigger.latest(now) and not timer.past_due:
+            return  # That is the group's time in another season.
         run_id = firing_id(group, slot)
         order = flow.order_for(from_environment().settings, run_id, (group, slot))
         try:

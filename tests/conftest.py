@@ -196,9 +196,9 @@ def serve():
     """Starts `lakeferry serve`, and returns its address."""
     with ExitStack() as stack:
 
-        def start(project):
+        def start(project, *options):
             port = servers.free_port()
-            process = stack.enter_context(project.spawn("serve", "--port", port))
+            process = stack.enter_context(project.spawn("serve", "--port", port, *options))
             stack.callback(process.terminate)
             assert "/api/ui" in process.stdout.readline(), process.stderr.read()
             return f"http://127.0.0.1:{port}"

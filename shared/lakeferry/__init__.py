@@ -4,7 +4,7 @@ import logging
 from typing import TYPE_CHECKING
 
 from lakeferry.model.errors import GroupBusy, LakeferryError, NotFound, Refused, TransientError
-from lakeferry.results import EntityResult, Finding, Run, RunSummary, Upgrade, Verdict
+from lakeferry.results import EntityResult, Finding, Position, Run, RunSummary, Upgrade, Verdict
 
 if TYPE_CHECKING:
     from lakeferry.project import Project
@@ -15,6 +15,7 @@ __all__ = [
     "GroupBusy",
     "LakeferryError",
     "NotFound",
+    "Position",
     "Project",
     "Refused",
     "Run",

@@ -5,11 +5,13 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Self, overload
 
 from lakeferry.config.settings import PREFIX, Settings, load_settings, local_values
+from lakeferry.control_table import watermark_file
 from lakeferry.durable.driver import Driver
 from lakeferry.ledger import entity_state, history, required_settings, runs
 from lakeferry.ledger.history import Search
@@ -17,13 +19,15 @@ from lakeferry.ledger.records import EntityState
 from lakeferry.ledger.tables import SCHEMA_VERSION
 from lakeferry.model import events
 from lakeferry.model.errors import LakeferryError, Refused
-from lakeferry.results import Finding, Run, RunSummary, Upgrade, Verdict
-from lakeferry.runs import admission, finish, reset
-from lakeferry.runs.entities import Entities, choose
+from lakeferry.results import Finding, Position, Run, RunSummary, Upgrade, Verdict
+from lakeferry.runs import admission, finish, housekeeping, reset
+from lakeferry.runs.checkpoints import Checkpoints
+from lakeferry.runs.entities import Entities
+from lakeferry.runs.naming import choose
 from lakeferry.runs.services import Services
 
 Names = Sequence[str | int] | str | int
-"""Entities, each as SCHEMA.TABLE or by its entity_id."""
+"""Entities, each as SCHEMA.TABLE, as CONNECTION:SCHEMA.TABLE or by its entity_id."""
 
 _POLL_SECONDS = 0.25
 
@@ -125,7 +129,14 @@ class Project:
         """One run with its entities; or the latest runs, newest first."""
         with _one_family():
             if run_id is not None:
-                return self.services.control.read(history.report, run_id).result()
+                read = self.services.control.read
+                later = (
+                    read(runs.chain, run_id)
+                    if any(each.after for each in self.services.settings.groups.values())
+                    else []
+                )
+                followers = [read(history.report, each.run_id).result() for each in later]
+                return replace(read(history.report, run_id).result(), followers=followers)
             found = self.services.control.read(history.recent, Search(offset=offset, limit=limit), group)
             return [each.result() for each in found]
 
@@ -133,7 +144,29 @@ class Project:
     def reset(self, entity: str | int) -> dict[str, bool]:
         """Forgets a checkpoint. Returns the entities that were reset, each with whether its next load is a baseline."""
         found = reset.reset(self.services, str(entity))
-        return {each.name: self.services.target(each.entity).load.is_incremental for each in found if each.entity}
+        return {each.label: self.services.target(each.entity).load.is_incremental for each in found if each.entity}
+
+    @_one_family()
+    def checkpoints(self, entity: str | int | None = None) -> list[Position]:
+        return list(Checkpoints(self.services).show(None if entity is None else str(entity)))
+
+    @_one_family()
+    def set_checkpoint(self, entity: str | int, value: object, dry_run: bool = False) -> list[Position]:
+        """Has its loads go on after that value, with no baseline."""
+        known = Checkpoints(self.services)
+        return known.set([(each, str(value).strip(), "") for each in known.chosen(str(entity))], dry_run)
+
+    @_one_family()
+    def import_checkpoints(self, file: str | Path, dry_run: bool = False) -> tuple[list[Position], list[str]]:
+        """Sets those of a CSV file, all or none. Also returns remarks on what it leaves out."""
+        lines = watermark_file.read(Path(file))
+        return Checkpoints(self.services).take_over(lines, dry_run)
+
+    @_one_family()
+    def housekeep(self) -> None:
+        """Ends dead runs, clears what they left, purges old history and reports overdue groups."""
+        self.services.control.read(required_settings.check, self.services.settings, self.services.lake_name)
+        housekeeping.keep_house(self.services, is_orchestrated=lambda _: False)
 
     @_one_family()
     def validate(self, group: int | None = None, each: Callable[[Finding], object] = id) -> list[Finding]:

@@ -1,5 +1,6 @@
 """What a `Project` returns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal
@@ -16,6 +17,8 @@ class EntityResult:
     """Relative to the lake."""
     error: str | None
     warnings: list[str]
+    label: str
+    """As a command takes it: with its connection, where another has a table of that name."""
 
 
 @dataclass(frozen=True)
@@ -25,9 +28,21 @@ class Run:
     entities: list[EntityResult]
     error: str | None
     """What went wrong outside any one entity."""
+    followers: Sequence["Run"] = ()
+    """The runs of the groups that come after this one."""
+
+    @property
+    def is_well(self) -> bool:
+        """It has succeeded, and so have the runs that it started."""
+        return all(each.status == "Succeeded" for each in (self, *self.followers))
 
     def as_json(self) -> dict[str, Any]:
-        return {"run_id": self.run_id, "status": self.status, "entities": [vars(each) for each in self.entities]}
+        own = {"run_id": self.run_id, "status": self.status, "entities": [vars(each) for each in self.entities]}
+        return (
+            own
+            | ({"error": self.error} if self.error else {})
+            | ({"followers": [each.as_json() for each in self.followers]} if self.followers else {})
+        )
 
 
 @dataclass(frozen=True)
@@ -53,7 +68,8 @@ class RunSummary:
 @dataclass(frozen=True)
 class Finding:
     entity: str
-    entity_id: int
+    entity_id: int | None
+    """None for what is wrong with a group."""
     problems: list[str]
     notes: list[str]
 
@@ -65,6 +81,16 @@ class Verdict:
     lines: list[str]
     rows: int | None = None
     is_proven: bool = False
+
+
+@dataclass(frozen=True)
+class Position:
+    """Where an incremental entity stands."""
+
+    entity: str
+    checkpoint: str | None
+    effect: str
+    """What the next run skips and reads."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from typing import Any
 from lakeferry.checks.doctor import Trial
 from lakeferry.checks.scratch import UNFIT, Scratch, scratch
 from lakeferry.config.connections import Connection
-from lakeferry.config.settings import connection_key
 from lakeferry.config.sign_in import token_for
 from lakeferry.control_table import procedure
 from lakeferry.control_table.checking import containers, target_of
@@ -16,6 +15,7 @@ from lakeferry.control_table.rows import Row
 from lakeferry.ledger import rehearsal
 from lakeferry.ledger.batch import Batch
 from lakeferry.model.errors import LakeferryError, brief
+from lakeferry.model.names import connection_key
 from lakeferry.model.sql import Sql
 from lakeferry.runs.services import Services
 

@@ -2,9 +2,12 @@
 
 import json
 import re
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from lakeferry.control_table.rows import Row
 from lakeferry.ledger.tables import OWN_TABLES
+from lakeferry.model.names import matches_any
 from lakeferry.model.table import Table
 from lakeferry.runs.services import Services
 from lakeferry.targets import target_named
@@ -15,15 +18,30 @@ CHUNK_ROWS = 5_000_000
 _LONGEST_KEY = 1000
 
 
-def discover(services: Services, system: str, target_type: str) -> tuple[list[Row], list[Table]]:
+class Wanted(NamedTuple):
+    """Names may hold `*`."""
+
+    target_type: str
+    schemas: Sequence[str]
+    tables: Sequence[str]
+    views: bool
+
+
+def discover(services: Services, system: str, wanted: Wanted) -> tuple[list[Row], list[Table]]:
     """Also gives the tables that no row can name."""
     with services.pool.reading(services.settings.connection(system)) as source:
-        tables = sorted(table for table in source.tables() if table.name.casefold() not in OWN_TABLES)
-        tables = [table for table in tables if source.home_schema() in (None, table.schema)]
+        schemas = wanted.schemas or [source.home_schema() or "*"]
+        tables = sorted(
+            table
+            for table in (*source.tables(), *(source.views() if wanted.views else ()))
+            if table.name.casefold() not in OWN_TABLES
+            and matches_any(schemas, table.schema)
+            and matches_any(wanted.tables or ["*"], table.name, str(table))
+        )
         counts, versions, tracked = source.row_counts(), source.rowversions(), source.tracked_tables()
         keys = source.primary_keys(tables)
     unnamed = [table for table in tables if any("*" in name or name != name.strip() for name in table)]
-    target, rows, taken = target_named(target_type), [], set[str]()
+    target, rows, taken = target_named(wanted.target_type), [], set[str]()
     assert issubclass(target, LakeTarget)
     for table in tables:
         if table in unnamed:
@@ -37,7 +55,7 @@ def discover(services: Services, system: str, target_type: str) -> tuple[list[Ro
                 "source_schema": table.schema,
                 "source_table": table.name,
                 "load_type": "change_tracking" if is_tracked else "full",
-                "target_type": target_type,
+                "target_type": wanted.target_type,
                 "key_columns": _listed(key),
                 "watermark_column": versions.get(table.folded()),
                 "options": json.dumps(options) if options else None,

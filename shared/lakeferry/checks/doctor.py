@@ -8,15 +8,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lakeferry.checks.scratch import scratch
-from lakeferry.config.settings import connection_key
+from lakeferry.checks.validation import check_procedure
 from lakeferry.control_table import rows as control_rows
-from lakeferry.control_table.checking import containers, target_of
+from lakeferry.control_table.checking import containers, target_of, with_tenants
 from lakeferry.control_table.procedure import LOG_PROCEDURE
 from lakeferry.engines import engine_named
+from lakeferry.lake.base import container_of
 from lakeferry.ledger import tables
 from lakeferry.ledger.batch import Batch
 from lakeferry.model import clock, events
 from lakeferry.model.errors import LakeferryError
+from lakeferry.model.names import connection_key
 from lakeferry.model.redaction import as_name
 from lakeferry.runs.services import Services
 
@@ -41,12 +43,16 @@ def examine(
         return [Check("settings", False, str(error))]
     rows: list[control_rows.Row] = []
     control = _tried("control database", lambda: _control(services, rows))
-    enabled = [row for row in rows if row["is_enabled"]]
+    enabled = with_tenants((row for row in rows if row["is_enabled"]), services.settings.connections)
     trials = chain(_trials(services, enabled), further(services, enabled) if further else ())
     # An unreachable server takes its whole login timeout, and an HTTP call has only minutes.
     with ThreadPoolExecutor(8) as trying:
         others = list(trying.map(lambda trial: _tried(*trial), trials))
     return [Check("settings", True, "well formed"), control, *others]
+
+
+def as_json(checks: list[Check]) -> dict[str, object]:
+    return {"ok": all(check.ok for check in checks), "checks": [check._asdict() for check in checks]}
 
 
 def _tried(name: str, trial: Callable[[], str]) -> Check:
@@ -61,8 +67,13 @@ def _trials(services: Services, rows: list[control_rows.Row]) -> Iterator[Trial]
     sources = {_name(row["source_system"]) for row in rows}
     targets = {_name(row["target_system"]) for row in rows if row["target_system"] and not target_of(row).uses_lake}
     for number, group in sorted(settings.groups.items()):
-        if group.schedule:
+        if group.schedule or group.time_zone:
             yield f"group {number} schedule", partial(_schedule, services, number)
+        if group.then:
+            yield f"group {number} procedure", partial(check_procedure, services, number)
+            targets |= {_name(group.procedure[0])} if group.procedure else set()
+        if group.marker:
+            yield f"group {number} marker", partial(_lake, services, container_of(group.marker))
     yield "drivers", partial(_drivers, services)
     for name in sorted({*settings.connections, *sources, *targets}):
         yield f"connection {name}", partial(_connection, services, name, name in targets - sources)
@@ -94,7 +105,9 @@ def _check_procedure(batch: Batch) -> None:
 
 
 def _schedule(services: Services, group: int) -> str:
-    return f"fires next at {services.settings.schedule(group).after(clock.now()):%Y-%m-%d %H:%M} UTC"
+    schedule = services.settings.schedule(group)
+    when = f"{schedule.local(schedule.after(clock.now())):%Y-%m-%d %H:%M} {schedule.zone}"
+    return f"fires next at {when}" if schedule.expression else f"its next day starts at {when}"
 
 
 def _drivers(services: Services) -> str:

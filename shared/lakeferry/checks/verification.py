@@ -33,7 +33,7 @@ def verify(services: Services, listed: Listed, known: EntityState) -> Verdict:
 
         return resuming.as_values_need(target, known.spilled, compared)
     except Exception as error:
-        return Verdict(listed.name, "Failed", [str(events.classified(error))])
+        return Verdict(listed.label, "Failed", [str(events.classified(error))])
 
 
 class _Verification:
@@ -59,11 +59,11 @@ class _Verification:
         tally = Tally(selection)
         comparison.add_source(pairs, tally.counting(selection.read()))
         if disputes := tally.disputes():
-            return Verdict(entity.name, "Differs", disputes, comparison.source_rows)
+            return Verdict(entity.label, "Differs", disputes, comparison.source_rows)
         if position:
             comparison.add_awaited(pairs, next_load.batches)
         differences = comparison.differences()
-        if not landed.has_baseline:
+        if not landed.has_baseline or known.lacks_baseline:
             differences.only_at_source = Keys()
             self._lines.append("It has no baseline, so only the rows that have changed were compared.")
         is_written_to = source.changed_since(selection.table, known.loaded_at or clock.now())
@@ -110,7 +110,10 @@ class _Verification:
             (found.only_landed, f"no longer at the source, which {keeper}" if keeper else "not at the source"),
             (found.awaited, "changed at the source since the load, for the next run to take"),
         ]
-        name, lines = self._entity.name, self._lines + [keys.described(label) for keys, label in labelled if keys.count]
+        name, lines = (
+            self._entity.label,
+            self._lines + [keys.described(label) for keys, label in labelled if keys.count],
+        )
         if not (found.changed.count or found.only_at_source.count or (found.only_landed.count and not keeper)):
             moved = found.awaited.count or self._columns_changed
             return Verdict(name, "Moved on" if moved else "Verified", lines, rows, is_proven=True)

@@ -33,8 +33,10 @@ app = typer.Typer(
 Group = Annotated[int, typer.Argument(metavar="GROUP", help="The load group's number.")]
 RunId = Annotated[str, typer.Argument(metavar="RUN_ID")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what it would do.")]
+Name = Annotated[str, typer.Argument(metavar="NAME", help="[CONNECTION:]SCHEMA.TABLE, or an entity_id.")]
 Entities = Annotated[
-    list[str] | None, typer.Option("--entity", metavar="SCHEMA.TABLE", help="Only this entity; may be repeated.")
+    list[str] | None, typer.Option("--entity", metavar="NAME", help="Only this entity; may be repeated.")
 ]
 
 
@@ -49,8 +51,19 @@ def _project() -> "Project":
     return _opened.enter_context(Project(os.environ))
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        say(f"lakeferry {version('lakeferry')}")
+        raise typer.Exit
+
+
 @app.callback()
 def options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
     verbose: Annotated[bool, typer.Option("--verbose", help="Log each event to standard error.")] = False,
 ) -> None:
     logging.getLogger().addHandler(logging.NullHandler())
@@ -151,7 +164,7 @@ def cancel(run_id: RunId) -> None:
 
 
 @app.command()
-def reset(entity: Annotated[str, typer.Argument(metavar="SCHEMA.TABLE", help="Or its entity_id.")]) -> None:
+def reset(entity: Name) -> None:
     """Forget an entity's checkpoint, so that its next load is a baseline."""
     found = _project().reset(entity)
     consequence = "is a baseline" if any(found.values()) else "takes the source's columns as they are"
@@ -170,19 +183,27 @@ def status(run_id: Annotated[str | None, typer.Argument(metavar="[RUN_ID]")] = N
 def discover(
     connection: Annotated[str, typer.Argument(metavar="CONNECTION", help="A connection's name.")],
     target: Annotated[Literal["parquet", "delta"], typer.Option(help="The rows' target_type.")] = "parquet",
+    schemas: Annotated[
+        list[str] | None, typer.Option("--schema", help="Only this schema; may hold * and be repeated.")
+    ] = None,
+    tables: Annotated[
+        list[str] | None, typer.Option("--table", help="Only this table; may hold * and be repeated.")
+    ] = None,
+    views: Annotated[bool, typer.Option("--views", help="Propose views too.")] = False,
 ) -> None:
     """Print a CSV of proposed control rows, one for each table."""
+    from lakeferry.checks.discovery import Wanted
     from lakeferry.cli import control_rows
 
-    control_rows.discover(_project().services, connection, target)
+    control_rows.discover(_project().services, connection, Wanted(target, schemas or (), tables or (), views))
 
 
 @app.command()
 def apply(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A CSV of control rows.")],
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the difference.")] = False,
+    dry_run: DryRun = False,
     disable_missing: Annotated[
-        bool, typer.Option("--disable-missing", help="Disable the rows that the file lacks.")
+        bool, typer.Option("--disable-missing", help="Disable its connections' rows that the file lacks.")
     ] = False,
 ) -> None:
     """Make the control table match a CSV file."""
@@ -200,19 +221,19 @@ def export() -> None:
 
 
 @app.command()
-def validate(group: Annotated[int | None, typer.Argument(metavar="[GROUP]")] = None) -> None:
+def validate(group: Annotated[int | None, typer.Argument(metavar="[GROUP]")] = None, as_json: AsJson = False) -> None:
     """Check the control rows against the databases, without copying."""
     from lakeferry.cli import checks
 
-    raise typer.Exit(checks.validate(_project(), group))
+    raise typer.Exit(checks.validate(_project(), group, as_json))
 
 
 @app.command()
-def verify(group: Group, entities: Entities = None) -> None:
+def verify(group: Group, entities: Entities = None, as_json: AsJson = False) -> None:
     """Compare what has landed with its manifests and with the source."""
     from lakeferry.cli import checks
 
-    raise typer.Exit(checks.verify(_project(), group, entities or ()))
+    raise typer.Exit(checks.verify(_project(), group, entities or (), as_json))
 
 
 @app.command()
@@ -220,19 +241,64 @@ def doctor(
     deep: Annotated[
         bool, typer.Option("--deep", help="Also rehearse each step of a load. It changes no data.")
     ] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Check the set-up, and give the fix for each fault."""
     from lakeferry.cli import checks
 
-    raise typer.Exit(checks.doctor(lambda: _project().services, deep))
+    raise typer.Exit(checks.doctor(lambda: _project().services, deep, as_json))
 
 
 @app.command()
-def serve(port: Annotated[int, typer.Option(min=1, max=65535, help="The port on 127.0.0.1.")] = 7071) -> None:
+def serve(
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port on 127.0.0.1.")] = 7071,
+    schedule: Annotated[bool, typer.Option("--schedule", help="Also fire the groups' schedules.")] = False,
+) -> None:
     """Serve the HTTP API and the status page on this machine."""
     from lakeferry.cli.serving import serve_locally
 
-    serve_locally(_project().services, port)
+    serve_locally(_project().services, port, schedule)
+
+
+@app.command()
+def housekeep() -> None:
+    """End dead runs, purge old history and report overdue groups. For cron, hourly."""
+    _project().housekeep()
+    say("The housekeeping is done.")
+
+
+checkpoint = typer.Typer(help="Show checkpoints, or set them to where another tool has stopped.", no_args_is_help=True)
+app.add_typer(checkpoint, name="checkpoint")
+
+
+@checkpoint.command("show")
+def show_checkpoints(entity: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:
+    """Show where each incremental entity stands, and what its next run skips."""
+    from lakeferry.cli.reports import show_positions
+
+    show_positions(_project().checkpoints(entity))
+
+
+@checkpoint.command("set", context_settings={"ignore_unknown_options": True})
+def set_checkpoint(
+    entity: Name,
+    value: Annotated[str, typer.Argument(metavar="VALUE", help="The last value that has been loaded.")],
+    dry_run: DryRun = False,
+) -> None:
+    """Have an entity go on after a value, with no baseline."""
+    from lakeferry.cli.reports import show_set
+
+    show_set(_project().set_checkpoint(entity, value, dry_run), [], dry_run)
+
+
+@checkpoint.command("import")
+def import_checkpoints(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A CSV of table and value.")], dry_run: DryRun = False
+) -> None:
+    """Set the checkpoints that another tool's watermark table holds."""
+    from lakeferry.cli.reports import show_set
+
+    show_set(*_project().import_checkpoints(file, dry_run), dry_run)
 
 
 def main() -> None:

@@ -5,15 +5,16 @@ from pathlib import Path
 
 from lakeferry.checks import discovery
 from lakeferry.cli.terminal import complain, counted, say
-from lakeferry.control_table import applying, csv_file
+from lakeferry.control_table import applying, csv_file, own_columns
 from lakeferry.control_table.checking import destination
 from lakeferry.control_table.rows import Row, read_rows
-from lakeferry.model.errors import brief
+from lakeferry.ledger import migrate
+from lakeferry.model.redaction import redact
 from lakeferry.runs.services import Services
 
 
-def discover(services: Services, system: str, target_type: str) -> None:
-    rows, left_out = discovery.discover(services, system, target_type)
+def discover(services: Services, system: str, wanted: discovery.Wanted) -> None:
+    rows, left_out = discovery.discover(services, system, wanted)
     for table in left_out:
         complain(f"Left out '{table}': no row can name it, for a '*' or an outer space. A wildcard row loads it.")
     sys.stdout.buffer.write(csv_file.render(rows))
@@ -21,32 +22,38 @@ def discover(services: Services, system: str, target_type: str) -> None:
 
 
 def export(services: Services) -> None:
-    sys.stdout.buffer.write(csv_file.render(services.control.read(read_rows)))
+    rows, own = services.control.read(read_rows), own_columns.read(services.control, services.pool)
+    sys.stdout.buffer.write(csv_file.render(own.on(rows), own.names))
 
 
 def apply(services: Services, file: Path, dry_run: bool, disable_missing: bool) -> None:
     control = services.control
-    numbered = csv_file.read_file(file)
-    applying.check_distinct(numbered)
-    wanted = [row for _, row in numbered]
     # A SQLite file is the user's own, so it needs no separate init. A server's schema is the deployer's to change.
     is_new = control.connection.is_file and not control.stored_version()
+    if is_new and not dry_run and Path(control.connection.address).exists():
+        migrate.upgrade(control)  # It may hold a control table to adopt.
+        is_new = False
+    stored = [] if is_new else control.read(read_rows)
+    own = own_columns.OwnColumns() if is_new else own_columns.read(control, services.pool)
+    stored = own.on(stored)
+    numbered = csv_file.read_file(file, stored, own)
+    applying.check_distinct(numbered)
+    wanted = [row for _, row in numbered]
+    difference = applying.compare(stored, wanted)
+    applying.check_order(stored, difference, disable_missing)
     if is_new and not dry_run:
-        from lakeferry.ledger import migrate
-
         migrate.upgrade(control)
-    difference = applying.compare([] if is_new and dry_run else control.read(read_rows), wanted)
     for row in difference.added:
         say(f"+ {_label(row)}")
     for row, values in difference.changed:
         say(f"~ {_label(row)}")
         for name, value in values.items():
-            say(f"    {name}: {brief(row[name])} -> {brief(value)}")
+            say(redact(f"    {name}: {row[name]!r} -> {value!r}"))
     for row in difference.missing:
         say(f"- {_label(row)}" if disable_missing else f"? {_label(row)} is not in the file")
     if not dry_run:
         with control.transaction() as transaction:
-            applying.apply(transaction, wanted, disable_missing)
+            applying.apply(transaction, wanted, disable_missing, own)
     missing = len(difference.missing)
     summary = (
         f"{len(difference.added):,} added, {len(difference.changed):,} changed, {difference.unchanged:,} unchanged"

@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 
-from lakeferry import Project, Run
+from lakeferry import Position, Project, Run
 from lakeferry.cli.terminal import complain, counted, say, say_table
 from lakeferry.model.status import Status
 
@@ -38,7 +38,7 @@ def status(project: Project, run_id: str | None, as_json: bool) -> int:
 
 def show_run(run: Run, as_json: bool, in_full: bool = False) -> None:
     entities = run.entities
-    remarks = _by_cause([(task.entity, text) for task in entities for text in task.warnings], in_full)
+    remarks = _by_cause([(task.label, text) for task in entities for text in task.warnings], in_full)
     remarks += [run.error] if run.error else []
     if as_json:
         print(json.dumps(run.as_json()))
@@ -54,7 +54,7 @@ def show_run(run: Run, as_json: bool, in_full: bool = False) -> None:
     cut = 0 if in_full else max(0, len(shown) - _MOST_LINES)
     rows = [
         [
-            task.entity,
+            task.label,
             task.status,
             "" if task.rows is None else f"{task.rows:,}",
             (task.files[0] + (f" and {len(task.files) - 1} more" if task.files[1:] else "")) if task.files else "",
@@ -64,13 +64,30 @@ def show_run(run: Run, as_json: bool, in_full: bool = False) -> None:
     if rows:
         say_table([["Entity", "Status", "Rows", "Files"], *rows], right=[2])
         say(f"And {cut:,} more. To see all: lakeferry status {run.run_id}\n" if cut else "")
-    for remark in _by_cause([(task.entity, task.error) for task in shown if task.error], in_full) + remarks:
+    for remark in _by_cause([(task.label, task.error) for task in shown if task.error], in_full) + remarks:
         say(remark)
     succeeded = [task for task in entities if task.status == Status.SUCCEEDED]
     copied = counted(sum(task.rows or 0 for task in succeeded), "row")
     say(f"Run {run.run_id} {run.status}: {len(succeeded):,} of {counted(len(entities), 'entity')} loaded, {copied}.")
     if run.status in (Status.FAILED, Status.CANCELLED):
         say(f"To redo what did not succeed: lakeferry retry {run.run_id}")
+    for follower in run.followers:
+        say()
+        show_run(follower, False, in_full)
+
+
+def show_positions(positions: list[Position]) -> None:
+    for each in positions:
+        say(f"{each.entity}: {each.checkpoint or 'no checkpoint'}\n    {each.effect}")
+    if not positions:
+        say("No entity is incremental.")
+
+
+def show_set(positions: list[Position], remarks: list[str], dry_run: bool) -> None:
+    show_positions(positions)
+    for remark in remarks:
+        say(remark)
+    say(f"{'Dry run: would set' if dry_run else 'Set'} {counted(len(positions), 'checkpoint')}.")
 
 
 def _by_cause(remarks: list[tuple[str, str]], in_full: bool) -> list[str]:

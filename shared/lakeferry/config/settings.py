@@ -3,21 +3,27 @@
 import re
 from collections.abc import Mapping
 from functools import lru_cache
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import json5
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from lakeferry.config.connections import Connection, parse_connection
-from lakeferry.config.schedule import Schedule
+from lakeferry.config.schedule import Schedule, zone_named
+from lakeferry.model.entity import CONTAINER, relative_path
 from lakeferry.model.errors import LakeferryError, Refused, nearest
+from lakeferry.model.names import connection_key
 from lakeferry.model.redaction import hide, holds_secret
+from lakeferry.model.table import Table
 
 PREFIX = "LAKEFERRY_"
 MAX_CONCURRENCY = 256
 _AZURE_MARKS = ("WEBSITE_SITE_NAME", "WEBSITE_INSTANCE_ID", "WEBSITE_SKU", "LEGION_SERVICE_HOST")
-_SCHEDULE = re.compile(rf"(?i){PREFIX}GROUPS__(\d+)__SCHEDULE")
+_SCHEDULE = re.compile(rf"(?i){PREFIX}GROUPS__(\d+)__(SCHEDULE|TIME_ZONE)")
+_PROCEDURE = re.compile(r"\s*([^:]+?)\s*:\s*\[?([^.]+?)\]?\.\[?(.+?)\]?")
+MARKER_TOKENS = ("group", "run_id", "date", "yyyy", "MM", "dd", "HHmm")
 
 GroupNumber = Annotated[int, Field(ge=0, le=255)]
 
@@ -27,6 +33,38 @@ class Group(BaseModel):
 
     schedule: str | None = None
     concurrency: int = Field(default=8, ge=1, le=MAX_CONCURRENCY)
+    time_zone: str | None = None
+    after: tuple[GroupNumber, ...] = ()
+    then: str | None = None
+    marker: str | None = None
+
+    @field_validator("after", mode="before")
+    @classmethod
+    def _listed(cls, value: object) -> object:
+        return [each for each in re.split(r"[,\s]+", value) if each] if isinstance(value, str) else value
+
+    @field_validator("then")
+    @classmethod
+    def _named(cls, value: str) -> str:
+        if not _PROCEDURE.fullmatch(value) or holds_secret(value):
+            raise ValueError("give connection:schema.procedure")
+        return value
+
+    @field_validator("marker")
+    @classmethod
+    def _path(cls, value: str) -> str:
+        container, _, rest = (path := relative_path(value)).partition("/")
+        if re.search(r"[{}]", re.sub(r"\{(" + "|".join(MARKER_TOKENS) + r")\}", "", rest)):
+            raise ValueError("it may use only " + ", ".join(f"{{{token}}}" for token in MARKER_TOKENS))
+        if not rest or not CONTAINER.fullmatch(container):
+            raise ValueError("it must start with a container's name, as in landing/done/{date}.json")
+        return path
+
+    @property
+    def procedure(self) -> tuple[str, Table] | None:
+        """With its connection's name."""
+        named = _PROCEDURE.fullmatch(self.then or "")
+        return (named[1], Table(named[2], named[3])) if named else None
 
 
 class Settings(BaseModel):
@@ -43,6 +81,7 @@ class Settings(BaseModel):
     companion_columns: bool = True
     history_days: int = Field(default=90, ge=1, le=36_500)
     webhook: str | None = Field(default=None, pattern=r"^https?://\S+$", repr=False)
+    webhook_on: Literal["problems", "always"] = "problems"
     sign_in: Literal["key", "entra"] = "key"
 
     def group(self, number: int) -> Group:
@@ -50,7 +89,11 @@ class Settings(BaseModel):
 
     def schedule(self, group: int) -> Schedule:
         """Checked on use, so that a bad schedule stops its own group alone."""
-        return parse_schedule(group, self.group(group).schedule)
+        return parse_schedule(group, self.group(group).schedule, self.group(group).time_zone)
+
+    def followers(self, group: int) -> list[int]:
+        """The groups that come straight after it."""
+        return sorted(number for number, each in self.groups.items() if group in each.after)
 
     def readers(self, system: str, wanted: int) -> int:
         """How many connections one copy may have."""
@@ -70,20 +113,17 @@ class Settings(BaseModel):
         return self.connections[key]
 
 
-def connection_key(name: str) -> str:
-    """A connection's name as it can be spelled in an environment variable."""
-    return re.sub(r"\W", "_", name.strip().lower())
-
-
 @lru_cache(maxsize=512)
-def parse_schedule(group: int, expression: str | None) -> Schedule:
-    return Schedule.parse(expression, f"{PREFIX}GROUPS__{group}__SCHEDULE")
+def parse_schedule(group: int, expression: str | None, zone: str | None) -> Schedule:
+    setting = f"{PREFIX}GROUPS__{group}__"
+    return Schedule.parse(expression, f"{setting}SCHEDULE", zone_named(zone, f"{setting}TIME_ZONE"))
 
 
-def schedules_in(environ: Mapping[str, str]) -> dict[int, str]:
-    """The groups' schedules alone, unchecked."""
+def schedules_in(environ: Mapping[str, str]) -> dict[int, tuple[str, str | None]]:
+    """The groups' schedules and zones alone, unchecked."""
     found = ((_SCHEDULE.fullmatch(name), value.strip()) for name, value in environ.items())
-    return {int(match[1]): value for match, value in found if match and value}
+    given = {(int(match[1]), match[2].upper()): value for match, value in found if match and value}
+    return {n: (value, given.get((n, "TIME_ZONE"))) for (n, field), value in given.items() if field == "SCHEDULE"}
 
 
 def load_settings(environ: Mapping[str, str]) -> Settings:
@@ -96,7 +136,8 @@ def load_settings(environ: Mapping[str, str]) -> Settings:
         settings = Settings.model_validate(values)
     except ValidationError as error:
         problems = [
-            f"{PREFIX}{'__'.join(str(part) for part in each['loc'] if part != '[key]').upper()}: {each['msg']}."
+            f"{PREFIX}{'__'.join(str(part) for part in each['loc'] if part != '[key]').upper()}: "
+            f"{each['msg'].removeprefix('Value error, ')}."
             for each in error.errors()
         ]
         # pydantic's own text repeats the input, which may be a secret.
@@ -133,6 +174,17 @@ def _check_together(settings: Settings, on_azure: bool) -> None:
             f"{PREFIX}CONNECTION_CAPS__{name.upper()} caps a connection that is not set."
             + nearest(name, settings.connections)
         )
+    for number, group in settings.groups.items():
+        if group.procedure and connection_key(group.procedure[0]) not in settings.connections:
+            raise Refused(
+                f"{PREFIX}GROUPS__{number}__THEN names a connection that is not set."
+                + nearest(group.procedure[0], settings.connections)
+            )
+    try:
+        TopologicalSorter({number: group.after for number, group in settings.groups.items()}).prepare()
+    except CycleError as error:
+        cycle = " after ".join(map(str, reversed(error.args[1])))
+        raise Refused(f"{PREFIX}GROUPS__<N>__AFTER makes a cycle: {cycle}. Remove one of them.") from error
     local_lake = lake_kind(settings.lake) == "folder"
     if on_azure and (settings.control.is_file or local_lake):
         raise Refused(

@@ -31,7 +31,9 @@ _UNLOGGED = (tasks.c.run_id == given("run"), ~tasks.c.is_logged)
 _OF_ROW = tasks.c.entity_id == given("row")
 # A run that has been closed logs nothing more, so a late attempt cannot overwrite a newer run's entry.
 _IS_RUNNING = (THE_RUN, runs.c.status == Status.RUNNING)
-_ENDED = sa.select(*tasks.c["entity_id", "entity_name", "status", "rows_copied", "error"], runs.c.retry_of)
+_ENDED = sa.select(
+    *tasks.c["entity_id", "entity_name", "status", "rows_copied", "error", "is_blocked"], runs.c.retry_of
+)
 _ENDED = _ENDED.where(*_UNLOGGED, *_IS_RUNNING).order_by(tasks.c.entity_id, tasks.c.task_no)
 _WHOLE_RUN = _ENDED.where(~any_task(*UNFINISHED).correlate(None))
 _ROW_HAS_ENDED = (_OF_ROW, ~any_task(*UNFINISHED).where(_OF_ROW).correlate(None))
@@ -63,12 +65,14 @@ def due(batch: Batch, run_id: str, entity_id: int | None = None) -> list[Entry]:
 
 
 def _entry(entity_id: int, run_id: str, ended: Sequence[Found], earlier: list[int]) -> Entry:
-    failed = [task for task in ended if task.status not in (Status.SUCCEEDED, Status.SKIPPED)]
+    failed = [task for task in ended if task.status not in (Status.SUCCEEDED, Status.SKIPPED) or task.is_blocked]
     counts = earlier + [task.rows_copied for task in ended if task.status == Status.SUCCEEDED]
     error = " ".join(task.error if len(ended) == 1 else f"{task.entity_name}: {task.error}" for task in failed)
     # nvarchar counts UTF-16 units.
     error = error.encode("utf-16-le")[: 2 * _ERROR_LENGTH].decode("utf-16-le", "ignore")
-    status = Status.FAILED if failed else Status.SUCCEEDED
+    status = (
+        Status.SUCCEEDED if not failed else Status.SKIPPED if all(task.is_blocked for task in failed) else Status.FAILED
+    )
     return Entry(entity_id, run_id, status.value, sum(counts) if counts or not failed else None, error or None)
 
 

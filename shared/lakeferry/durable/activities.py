@@ -9,7 +9,7 @@ from durabletask.task import ActivityContext
 
 from lakeferry.model import events
 from lakeferry.model.errors import TransientError
-from lakeferry.runs import finish, lane, start
+from lakeferry.runs import finish, following, lane, start
 from lakeferry.runs.services import Services
 
 Message = dict[str, Any]
@@ -30,8 +30,9 @@ def load_entity(services: Services, order: Message) -> Message:
 def finish_run(services: Services, order: Message) -> Message:
     if not finish.finish_run(services, order["run_id"], order["broken"], order["is_last_try"]):
         return {"next": "wait"}
+    followers = following.follow(services, order["run_id"])
     services.close()
-    return {"next": "done"}
+    return {"next": "done", "followers": followers}
 
 
 def echo(services: Services, order: Message) -> Message:

@@ -42,7 +42,7 @@ class Driver:
                     with suppress(LakeferryError):  # The run outlasts an absent control database, and so must this.
                         self.is_running(run_id)
             except BaseException:
-                finish.cancel_run(services, run_id)
+                finish.cancel_chain(services, run_id)
                 hub.wait(run_id, services.settings.lease_seconds)
                 raise
             failure = hub.failure(run_id)

@@ -48,10 +48,20 @@ def run_group(context: task.OrchestrationContext, order: Message) -> Flow:
             broken = errors[0] if all(errors) else None
         reply = yield from _step(context, "finish_run", order | {"broken": broken})
         if reply["next"] != "wait":
-            return reply.get("error")
+            return reply.get("error") or (yield from _follow(context, order, reply.get("followers", [])))
     yield _pause(context, order, rounds)
     context.continue_as_new(order | {"rounds": rounds + 1})
     return None
+
+
+def _follow(context: task.OrchestrationContext, order: Message, run_ids: list[str]) -> Flow:
+    """Runs the groups that come after this one, and returns the first error that kept one from being closed."""
+    shared = {name: order[name] for name in ("retries", "retry_seconds", "pause")}
+    runs: list[task.Task[Any]] = [
+        context.call_sub_orchestrator(run_group, input=shared | {"run_id": each}, instance_id=each) for each in run_ids
+    ]
+    errors = (yield task.when_all(runs)) if runs else []
+    return next(filter(None, errors), None)
 
 
 def run_lane(context: task.OrchestrationContext, order: Message) -> Flow:

@@ -1,7 +1,7 @@
 """What lakeferry asks of a task hub, be it Azure's or the local one."""
 
 import json
-from datetime import UTC
+from datetime import UTC, datetime
 from typing import Any
 
 from durabletask.client import OrchestrationState, OrchestrationStatus, TaskHubGrpcClient
@@ -19,8 +19,8 @@ class TaskHub:
     def __init__(self, services: Services, client: TaskHubGrpcClient) -> None:
         self._services, self._client = services, client
 
-    def launch(self, run_id: str) -> None:
-        order = flow.order_for(self._services.settings, run_id)
+    def launch(self, run_id: str, firing: tuple[int, datetime] | None = None) -> None:
+        order = flow.order_for(self._services.settings, run_id, firing)
         self._client.schedule_new_orchestration(flow.run_group, input=order, instance_id=run_id)
 
     def echo(self) -> Any:

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from lakeferry.config.connections import Connection
 from lakeferry.model.columns import Column, Kind
-from lakeferry.model.errors import LakeferryError, Refused
+from lakeferry.model.errors import LakeferryError, Refused, nearest
 from lakeferry.model.fragments import Lexicon, uses_window
 from lakeferry.model.sql import Sql, over
 from lakeferry.model.stopping import Stop
@@ -68,6 +68,12 @@ class Engine(ABC):
     """Expressions that a driver may well alter, each with its value as Python prints it."""
     control_dialect: ClassVar[str | None] = None
     """The path of its `ControlDialect`, if it can be the control database."""
+    has_information_schema: ClassVar[bool] = False
+    gives_many_results: ClassVar[bool] = False
+    is_loosely_typed: ClassVar[bool] = False
+    """Any column may hold any value."""
+    calls: ClassVar[tuple[str, str]] = ("CALL {}()", "SELECT {}()")
+    """Of a procedure, and of a function."""
     driver_errors: tuple[type[Exception], ...]
 
     def __init__(self, connection: Connection, native: Any) -> None:
@@ -110,6 +116,9 @@ class Engine(ABC):
     @abstractmethod
     def tables(self) -> list[Table]:
         """The users' base tables."""
+
+    @abstractmethod
+    def views(self) -> list[Table]: ...
 
     @abstractmethod
     def primary_key(self, table: Table) -> list[str]: ...
@@ -265,8 +274,43 @@ class Engine(ABC):
         """Equal for two connections that lead to one database."""
         return self.connection.place
 
-    def column_names(self, table: Table) -> list[str]:
-        cursor = self.execute(f"SELECT * FROM {self.qualified(table)} WHERE 1 = 0")
+    def columns_among(self, tables: Sequence[Table], names: Sequence[str]) -> dict[Table, list[str]]:
+        """By folded name: at least those of each table's columns that have one of these names."""
+        if not self.has_information_schema:
+            return {table.folded(): self.column_names(table) for table in tables}
+        found: dict[Table, list[str]] = {}
+        query = (
+            "SELECT TABLE_SCHEMA, TABLE_NAME, COLUMN_NAME FROM INFORMATION_SCHEMA.COLUMNS WHERE LOWER(COLUMN_NAME) IN ("
+        )
+        for schema, table, name in self.rows(query + Sql(", ").join(Sql("LOWER(?)", (each,)) for each in names) + ")"):
+            found.setdefault(Table(schema, table).folded(), []).append(name)
+        return found
+
+    def procedure_call(self, procedure: Table) -> str:
+        """The statement that calls it with no arguments. Raises if the login sees no such procedure."""
+        if not self.has_information_schema:
+            raise LakeferryError(f"{self.connection.setting} has no procedures: use SQL Server, PostgreSQL or MySQL.")
+        query = "SELECT ROUTINE_SCHEMA, ROUTINE_NAME, ROUTINE_TYPE FROM INFORMATION_SCHEMA.ROUTINES"
+        found = self.rows(Sql(f"{query} WHERE LOWER(ROUTINE_SCHEMA) = LOWER(?)", (procedure.schema,)))
+        kinds = {Table(schema, name): kind for schema, name, kind in found}
+        alike = [procedure] if procedure in kinds else [each for each in kinds if each.folded() == procedure.folded()]
+        if not alike:
+            raise LakeferryError(
+                f"{self.connection.setting} has no procedure {procedure} that the login may call."
+                + nearest(str(procedure), map(str, kinds))
+            )
+        return self.calls[kinds[alike[0]] == "FUNCTION"].format(self.qualified(alike[0]))
+
+    def listed_columns(self, table: Table) -> list[str]:
+        """From the catalog, for a login that may read only some of them. Empty where that does not tell."""
+        query = "SELECT COLUMN_NAME FROM INFORMATION_SCHEMA.COLUMNS WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?"
+        found = (
+            self.rows(Sql(f"{query} ORDER BY ORDINAL_POSITION", tuple(table))) if self.has_information_schema else []
+        )
+        return [name for (name,) in found]
+
+    def column_names(self, table: Table, select: str = "*") -> list[str]:
+        cursor = self.execute(f"SELECT {select} FROM {self.qualified(table)} WHERE 1 = 0")
         return [field[0] for field in cursor.description]
 
     def qualified(self, table: Table) -> str:
@@ -307,7 +351,10 @@ class Engine(ABC):
 
     def execute_all(self, statement: str) -> None:
         """For a statement that may fire triggers, whose errors surface only after their row counts."""
-        self.execute(statement)
+        cursor = self.execute(statement)
+        with self.translated():
+            while self.gives_many_results and cursor.nextset():
+                pass
 
     def execute_many(self, text: str, rows: Sequence[Sequence[object]]) -> None:
         with self.translated():

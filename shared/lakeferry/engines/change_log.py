@@ -29,6 +29,10 @@ class ChangeLog(ABC):
         """Fixes its end, and returns that position, with an `lsn`. Raises if it has been silent for longer."""
 
     @abstractmethod
+    def position_at(self, value: str) -> dict[str, Any]:
+        """From another tool's note of the last change that it took. Raises ValueError if it is no such note."""
+
+    @abstractmethod
     def missed(self, columns: Sequence[Column]) -> str | None:
         """Why the changes up to its end would not give the table, where a new baseline mends that."""
 

@@ -6,7 +6,6 @@ leaves a stalled attempt nothing to publish when it wakes.
 """
 
 import hashlib
-import re
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, closing
 from typing import IO
@@ -14,7 +13,6 @@ from typing import IO
 from lakeferry.model.errors import LakeferryError, NotFound
 from lakeferry.model.record import Record
 
-CONTAINER = re.compile(r"(?=.{3,63}$)[a-z0-9]+(-[a-z0-9]+)*")
 # Spark and Synapse pass over names that start with an underscore.
 STAGING = "_lakeferry-"
 
@@ -119,7 +117,7 @@ class Lake(ABC):
 
     @abstractmethod
     def delete(self, path: str) -> None:
-        """For a file whose name is never used again."""
+        """For a file that nothing is about to write again."""
 
     @abstractmethod
     def object_store(self, path: str) -> tuple[str, dict[str, str]]:

@@ -3,7 +3,9 @@
 import errno
 import hashlib
 import os
+import re
 import shutil
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +16,9 @@ from lakeferry.lake.base import STAGING, Lake, Staged, Upload, aside_path, is_a_
 from lakeferry.model.errors import LakeferryError, TransientError
 
 _TRANSIENT = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ESTALE, errno.ENOENT}
+# A file that a reader holds open cannot be replaced there. The rest are a share's faults.
+_TRANSIENT_ON_WINDOWS = {5, 32, 33, 53, 59, 64, 121}
+_NOT_ON_WINDOWS = re.compile(r"""(?i)[<>:"|?*]|[ .](/|$)|(^|/)(con|prn|aux|nul|com\d|lpt\d)(\.|/|$)""")
 
 
 @contextmanager
@@ -21,7 +26,8 @@ def _translated(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        kind = TransientError if error.errno in _TRANSIENT else LakeferryError
+        is_transient = error.errno in _TRANSIENT or getattr(error, "winerror", None) in _TRANSIENT_ON_WINDOWS
+        kind = TransientError if is_transient else LakeferryError
         raise kind(f"The lake cannot serve {path}: {error}. Check the folder in LAKEFERRY_LAKE.") from error
 
 
@@ -30,6 +36,8 @@ def _version(status: os.stat_result) -> str:
 
 
 def _sync_folder(folder: Path) -> None:
+    if sys.platform == "win32":
+        return  # It cannot open a folder, and NTFS journals the rename.
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -70,11 +78,18 @@ class FolderLake(Lake):
     def __init__(self, folder: str) -> None:
         self._root = Path(folder).expanduser().resolve()
         self.place = str(self._root)
+        if sys.platform == "win32":
+            # In this form a path may be longer than 260 characters.
+            self._root = Path("\\\\?\\" + re.sub(r"^\\\\", r"UNC\\", self.place.removeprefix("\\\\?\\")))
 
     def _aside(self, path: str, attempt_id: str, purpose: str = "new") -> Path:
         return self._root / aside_path(path, attempt_id, purpose)
 
     def stage(self, path: str, attempt_id: str, apart: bool = False) -> Upload:
+        if sys.platform == "win32" and _NOT_ON_WINDOWS.search(path):
+            raise LakeferryError(
+                f"Windows has no file of the name {path}. Set another in target_folder or options.path."
+            )
         return _FileUpload(path, attempt_id, self._aside(path, attempt_id))
 
     def is_staged(self, file: Staged) -> bool:
@@ -115,9 +130,12 @@ class FolderLake(Lake):
     def delete(self, path: str) -> None:
         with _translated(path):
             (self._root / path).unlink(missing_ok=True)
+        with suppress(OSError):  # At the first folder that holds anything else.
+            for folder in Path(path).parents[:-2]:
+                (self._root / folder).rmdir()
 
     def object_store(self, path: str) -> tuple[str, dict[str, str]]:
-        return (self._root / path).as_uri(), {}
+        return Path(self.place, path).as_uri(), {}
 
     def versions(self, prefix: str) -> dict[str, str]:
         folder, _, start = prefix.rpartition("/")

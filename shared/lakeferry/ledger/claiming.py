@@ -9,7 +9,7 @@ from lakeferry.ledger import leases, runs
 from lakeferry.ledger.batch import LEASE_END, Batch, Found, given, json_rows, ms
 from lakeferry.ledger.records import Claim, Decision, EntityState, Reading
 from lakeferry.ledger.runs import THE_RUN, UNFINISHED, any_task
-from lakeferry.ledger.tables import NOW, attempts, entities, row_hashes, tasks
+from lakeferry.ledger.tables import NOW, attempts, entities, needs, row_hashes, tasks
 from lakeferry.ledger.tables import runs as run_table
 from lakeferry.model import clock
 from lakeferry.model.entity import Entity
@@ -42,7 +42,26 @@ _IS_ALIVE = sa.exists().where(run_table.c.run_id == _other.c.run_id, run_table.c
 _TAKEN = sa.select(_other.c.entity_key).where(
     _other.c.status.in_((Status.RUNNING, Status.SPLIT)), _IS_COPYING | _IS_ALIVE
 )
-_FIRST_ROUND = sa.select(sa.func.min(_other.c.round_no)).where(_other.c.run_id == _RUN, _other.c.status.in_(UNFINISHED))
+_needed = tasks.alias("needed")
+_NEEDED = sa.select(needs.c.need_no).where(
+    needs.c.run_id == _RUN, _needed.c.run_id == _RUN, _needed.c.task_no == needs.c.task_no
+)
+_UNMET = _NEEDED.where(_needed.c.status.in_(UNFINISHED))
+_BLOCKER = (
+    _NEEDED.with_only_columns(_needed.c.label)
+    .where(
+        needs.c.need_no == tasks.c.need_no,
+        _needed.c.status.in_((Status.FAILED, Status.CANCELLED)) | _needed.c.is_blocked,
+    )
+    .order_by(_needed.c.task_no)
+    .limit(1)
+)
+# A task that waits for another must not hold back that one's round.
+_FIRST_ROUND = sa.select(sa.func.min(_other.c.round_no)).where(
+    _other.c.run_id == _RUN,
+    _other.c.status.in_(UNFINISHED),
+    _other.c.need_no.is_(None) | _other.c.need_no.not_in(_UNMET),
+)
 _NEXT = (
     sa.select(_ATTEMPT, tasks.c.run_id, tasks.c.task_no, tasks.c.entity_key, sa.literal(Status.RUNNING.value), NOW)
     .where(tasks.c.status == Status.PENDING, tasks.c.run_id == _RUN, _HAS_ROOM)
@@ -52,6 +71,7 @@ _NEXT = (
     .where(tasks.c.parent_no.is_not(None) | tasks.c.entity_key.not_in(_TAKEN))
     .where(tasks.c.connection_name.not_in(_FULL))
     .where((tasks.c.readers == 1) | ~_TOO_FEW)
+    .where(tasks.c.need_no.is_(None) | tasks.c.need_no.not_in(_UNMET))
     .where((tasks.c.round_no == 0) | (tasks.c.round_no == _FIRST_ROUND.scalar_subquery()))
     .order_by(tasks.c.turn, tasks.c.task_no)
     .limit(1)
@@ -77,6 +97,7 @@ _CLAIMED = (
         *tasks.c["task_no", "parent_no", "entity", "entity_key", "slot_utc", "chunk", "reading"],
         *tasks.c["attempts", "failures", "started_utc"],
         *entities.c["state", "pending"],
+        _BLOCKER.scalar_subquery().label("blocked_by"),
     )
     .outerjoin(entities, entities.c.entity_key == tasks.c.entity_key)
     .where(*_CHOSEN, tasks.c.attempt_id == _ATTEMPT)
@@ -143,4 +164,5 @@ def _as_claim(task: Found, run: Found, run_id: str, attempt_id: str, hashes: dic
         started=task.started_utc if task.attempts > 1 else None,
         reading=task.reading and Reading.model_validate(task.reading),
         now=min(run.now, clock.now()),
+        blocked_by=task.blocked_by,
     )

@@ -1,6 +1,7 @@
 """What lasts from one load of an entity to the next, and the steps by which a load becomes a fact."""
 
 from collections.abc import Collection, Sequence
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
@@ -212,19 +213,29 @@ def keepers(reader: Reader, checkpoint_key: str) -> list[Found]:
 def reset(batch: Batch, keys: Collection[str], lake_name: str) -> None:
     """Forgets checkpoints and schemas. Sequence numbers go on, so that no file is replaced."""
     forgotten: dict[str, Any] = {"checkpoint": None, "schema_id": None, "was_reset": True, "recent_rows": []}
-    named = [{"entity_key": key} for key in keys]
+    _restart(batch, dict.fromkeys(keys, forgotten | {"was_set": False}), lake_name)
+
+
+def set_checkpoints(batch: Batch, checkpoints: dict[str, Checkpoint], lake_name: str, now: datetime) -> None:
+    """All or none."""
+    noted = {"was_set": True, "lacks_baseline": True, "was_reset": False, "swept_at": now}
+    _restart(batch, {key: noted | {"checkpoint": each} for key, each in checkpoints.items()}, lake_name)
+
+
+def _restart(batch: Batch, changes: dict[str, dict[str, Any]], lake_name: str) -> None:
+    named = [{"entity_key": key} for key in changes]
     while True:
         loading, stored = batch.ask(_LOADING, edits=named), batch.fetch(_STORED, edits=named)
         if loading:
             raise Refused(f"The entity is being loaded by {loading[0].run_id}. Wait for that run, or cancel it.")
         if any(row.pending and row.pending["lake"] == lake_name for row in stored):
-            raise Refused("The entity's last load has yet to be published. Run it, then reset it.")
+            raise Refused("The entity's last load has yet to be published. Run it first.")
         known = {
-            row.entity_key: _edit(row.entity_key, row.state, forgotten)
+            row.entity_key: _edit(row.entity_key, row.state, changes[row.entity_key])
             | {"was": row.was, "pending_attempt_id": row.pending_attempt_id}
             for row in stored
         }
-        edits = [known.get(key) or _edit(key, {}, forgotten) for key in keys]
+        edits = [known.get(key) or _edit(key, {}, change) for key, change in changes.items()]
         batch.require(_AS_READ, edits=edits)
         for statement in _RESET:
             batch.add(statement, edits=edits)

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
@@ -19,11 +20,12 @@ _SHOWN_STATUS = sa.case((tasks.c.status == Status.SPLIT, Status.RUNNING.value), 
 _SHOWN = (
     *("run_id", "task_no", "entity_id", "entity_key", "entity_name", "source_system", "slot_utc", "attempts"),
     *("started_utc", "finished_utc", "rows_copied", "bytes_written", "files", "notes", "error", "schema_id"),
-    "is_chunked",
+    *("is_chunked", "is_blocked", "failures"),
 )
 # A look at an earlier window that found nothing to add is no load.
 _IS_SHOWN = sa.and_(tasks.c.parent_no.is_(None), ~tasks.c.is_idle)
-_ENTITIES = sa.select(*(tasks.c[name] for name in _SHOWN), _SHOWN_STATUS.label("status")).where(_IS_SHOWN)
+_LABEL = sa.func.coalesce(tasks.c.label, tasks.c.entity_name).label("label")
+_ENTITIES = sa.select(*(tasks.c[name] for name in _SHOWN), _LABEL, _SHOWN_STATUS.label("status")).where(_IS_SHOWN)
 _FAILED = (Status.FAILED, Status.CANCELLED)
 
 
@@ -56,7 +58,7 @@ class Report:
         entities = [
             results.EntityResult(
                 *(task.entity_name, task.entity_id, task.source_system, task.status, task.rows_copied),
-                *(task.files or [], task.error, [note["text"] for note in task.notes or ()]),
+                *(task.files or [], task.error, [note["text"] for note in task.notes or ()], task.label),
             )
             for task in self.entities
         ]
@@ -102,6 +104,15 @@ def recent(reader: Reader, search: Search, group: int | None = None) -> list[Sum
 def report(reader: Reader, run_id: str) -> Report:
     run = runs.get(reader, run_id)
     return Report(run, list(reader.execute(_ENTITIES.where(of_run(run_id)).order_by(tasks.c.task_no))))
+
+
+def ended(reader: Reader, run_id: str, since: datetime) -> list[Task]:
+    query = _ENTITIES.where(of_run(run_id), tasks.c.status.not_in(runs.UNFINISHED))
+    return list(
+        reader.execute(
+            query.where(sa.func.coalesce(tasks.c.finished_utc, since) >= since).order_by(tasks.c.finished_utc)
+        )
+    )
 
 
 def _named(query: sa.Select[Any], text: str) -> sa.Select[Any]:

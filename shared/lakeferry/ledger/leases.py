@@ -48,6 +48,14 @@ _HAND_BACK = UPDATE_TASK.values(
     due_utc=sa.null(),
     attempts=tasks.c.attempts - 1,
 )
+_BLOCK = UPDATE_TASK.values(
+    status=Status.SKIPPED,
+    is_blocked=True,
+    error=given("error"),
+    attempts=0,
+    finished_utc=NOW,
+    **dict.fromkeys(("attempt_id", "started_utc"), sa.null()),
+)
 _NEXT_ROUND = UPDATE_TASK.values(round_no=given("round_no"), moved_in=given("moved_in"))
 _IS_RETRIED = (given("is_retried") == 1) & ~IS_CANCELLED
 _FAIL = UPDATE_TASK.values(
@@ -132,6 +140,12 @@ def start_over(batch: Batch, claim: Claim) -> None:
     batch.require(IS_HELD, **holder(claim))
     batch.add(_FORGET_ATTEMPT, **holder(claim))
     batch.add(_HAND_BACK, **holder(claim))
+
+
+def block(batch: Batch, claim: Claim) -> None:
+    batch.require(IS_HELD, **holder(claim))
+    batch.add(_FORGET_ATTEMPT, **holder(claim))
+    batch.add(_BLOCK, **holder(claim), error=f"It comes after {claim.blocked_by}, which did not succeed.")
 
 
 def put_off(batch: Batch, claim: Claim, has_moved: bool) -> bool:

@@ -25,6 +25,11 @@ class Request(Record):
     force: bool = False
     sweep: bool = False
 
+    @property
+    def is_whole(self) -> bool:
+        """The group's usual load."""
+        return self.entities is None and not self.date
+
 
 class Checkpoint(Record):
     basis: dict[str, str | None]
@@ -53,6 +58,9 @@ class EntityState(Record):
     """When the target was last held against all of the source's keys."""
     spilled: list[str] = []
     """The columns that have had a value which their type cannot hold."""
+    was_set: bool = False
+    """A person has set the checkpoint since the last load."""
+    lacks_baseline: bool = False
 
 
 class Reading(Record):
@@ -137,3 +145,5 @@ class Claim:
     reading: Reading | None
     now: datetime.datetime
     """By this worker's clock or the database's, whichever is behind: it is never a time that has yet to come."""
+    blocked_by: str | None = None
+    """An entity that had to succeed first, and has not."""

@@ -26,7 +26,8 @@ def _is_set(settings: Settings, group: int | None) -> dict[str, bool]:
         for name in ("lake", "history_days", "companion_columns")
     }
     if group is not None:
-        found[f"{PREFIX}GROUPS__{group}__SCHEDULE"] = bool(settings.group(group).schedule)
+        for name in ("schedule", "time_zone", "then", "marker"):
+            found[f"{PREFIX}GROUPS__{group}__{name.upper()}"] = bool(getattr(settings.group(group), name))
     return found
 
 

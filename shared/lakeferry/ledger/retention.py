@@ -7,13 +7,13 @@ import sqlalchemy as sa
 
 from lakeferry.ledger.batch import Batch, Reader, all_given, given, holds
 from lakeferry.ledger.runs import ACTIVE, THESE_RUNS
-from lakeferry.ledger.tables import alerts, attempts, entities, runs, tasks
+from lakeferry.ledger.tables import alerts, attempts, entities, needs, runs, tasks
 from lakeferry.model.status import Status
 
 # The lake's service keeps uncommitted blocks no longer either.
 _STAGED_CHUNKS_LAST = timedelta(days=7)
 _AT_ONCE = 20
-_PURGE = [table.delete().where(table.c.run_id.in_(THESE_RUNS)) for table in (attempts, tasks, runs)]
+_PURGE = [table.delete().where(table.c.run_id.in_(THESE_RUNS)) for table in (attempts, needs, tasks, runs)]
 _ALERT = all_given("load_group", "slot_utc")
 _IS_NEW = holds(~sa.select(alerts).filter_by(**_ALERT).exists())
 _NOTE = (alerts.delete().filter_by(load_group=given("load_group")), alerts.insert().values(_ALERT))

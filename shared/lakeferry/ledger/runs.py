@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from lakeferry.config.schedule import Schedule
 from lakeferry.ledger.batch import LEASE_END, Batch, Found, Reader, given, holds, insert_from, json_rows, ms
 from lakeferry.ledger.records import Request
-from lakeferry.ledger.tables import NOW, attempts, runs, tasks
+from lakeferry.ledger.tables import NOW, attempts, needs, runs, tasks
 from lakeferry.model import clock
 from lakeferry.model.errors import GroupBusy, NotFound
 from lakeferry.model.redaction import as_name
@@ -21,6 +21,8 @@ from lakeferry.model.status import Status
 ACTIVE = (Status.WAITING, Status.RUNNING)
 UNFINISHED = (Status.PENDING, Status.RUNNING, Status.SPLIT)
 MAX_MISSED = 1000
+# Such a run waits for its turn, where another is refused.
+_UNASKED = ("timer", "after")
 Run = Found
 """A row of the run table, with `is_alive`."""
 
@@ -29,6 +31,7 @@ THE_RUN = runs.c.run_id == given("run")
 IS_ACTIVE = holds(THE_RUN, runs.c.status.in_(ACTIVE))
 BEAT = runs.update().where(THE_RUN, runs.c.status.in_(ACTIVE)).values(alive_until_utc=LEASE_END)
 UPDATE_RUN = runs.update().where(THE_RUN)
+_IS_NEW = holds(~sa.exists().where(THE_RUN))
 _ONE_RUN = RUNS.where(THE_RUN)
 _EXTENT = sa.select(sa.func.count().label("runs"), sa.func.max(runs.c.created_utc).label("latest"))
 _EXTENT = _EXTENT.where(runs.c.load_group == given("load_group"))
@@ -57,7 +60,14 @@ _SET_ASIDE = [
     UPDATE_RUN.values(serves_slot=False),
     *(
         column.table.update().where(column == given("run")).values({column: given("new_id")})
-        for column in (runs.c.run_id, runs.c.retry_of, tasks.c.run_id, attempts.c.run_id)
+        for column in (
+            runs.c.run_id,
+            runs.c.retry_of,
+            runs.c.started_by,
+            tasks.c.run_id,
+            needs.c.run_id,
+            attempts.c.run_id,
+        )
     ),
 ]
 
@@ -82,16 +92,18 @@ _CLOSE = UPDATE_RUN.values(
 class NewRun:
     run_id: str
     group: int
-    origin: Literal["timer", "manual", "backfill", "retry"]
+    origin: Literal["timer", "manual", "backfill", "retry", "after"]
     slot: datetime
     filed: datetime
     """The slot under which entities with no window land."""
     request: Request
     retry_of: str | None = None
+    started_by: str | None = None
+    """The run of another group whose end led to this one."""
 
     @property
     def serves_slot(self) -> bool:
-        return self.origin in ("timer", "manual") and self.request.entities is None
+        return self.origin in ("timer", "manual", "after") and self.request.entities is None
 
 
 def firing_id(group: int, slot: datetime) -> str:
@@ -138,6 +150,45 @@ def admit(batch: Batch, run: NewRun, schedule: Schedule, lease_seconds: float) -
             return
 
 
+def pass_over(batch: Batch, run: NewRun, reason: str) -> None:
+    """Records a run that does not take place. A second call changes nothing."""
+    batch.require(_IS_NEW, run=run.run_id)
+    batch.add(_INSERT, new_runs=[_row(run, Status.SKIPPED, reason) | {"serves_slot": False}], lease_ms=0)
+
+
+def started_by(reader: Reader, run_id: str) -> list[Run]:
+    return list(reader.execute(RUNS.where(runs.c.started_by == run_id).order_by(runs.c.load_group)))
+
+
+def chain(reader: Reader, run_id: str) -> list[Run]:
+    """The runs of other groups that a run's end has led to, and so on."""
+    return [each for run in started_by(reader, run_id) for each in (run, *chain(reader, run.run_id))]
+
+
+def last_whole(reader: Reader, group: int) -> Run | None:
+    """The group's last usual run that has ended, or its last retry."""
+    first = runs.alias("first")
+    is_whole = runs.c.serves_slot | sa.exists().where(first.c.run_id == runs.c.retry_of, first.c.serves_slot)
+    ended = RUNS.where(
+        runs.c.load_group == group, is_whole, runs.c.started_utc.is_not(None), runs.c.status.not_in(ACTIVE)
+    )
+    return reader.execute(ended.order_by(runs.c.created_utc.desc()).limit(1)).first()
+
+
+def last_set_off(reader: Reader, group: int) -> datetime | None:
+    """When another group's success last started this one."""
+    query = sa.select(sa.func.max(runs.c.created_utc))
+    found: datetime | None = reader.scalar(
+        query.where(runs.c.load_group == group, runs.c.origin == "after", runs.c.serves_slot)
+    )
+    return found
+
+
+def family_has_succeeded(reader: Reader, first_run_id: str) -> bool:
+    query = sa.select(runs.c.run_id).where(runs.c.retry_of == first_run_id, runs.c.status == Status.SUCCEEDED)
+    return reader.scalar(query.limit(1)) is not None
+
+
 def start_at_once(batch: Batch, run: NewRun, lease_seconds: float) -> None:
     batch.add(_INSERT, new_runs=[_row(run, Status.RUNNING, None)], lease_ms=ms(lease_seconds))
 
@@ -145,7 +196,7 @@ def start_at_once(batch: Batch, run: NewRun, lease_seconds: float) -> None:
 def _admitted(batch: Batch, run: NewRun, schedule: Schedule) -> list[dict[str, Any]]:
     others, served = active(batch.reader, run.group), last_served(batch.reader, run.group)
     own = _row(run, Status.WAITING, None)
-    if run.origin != "timer":
+    if run.origin not in _UNASKED:
         for other in others:
             if other.is_alive:
                 raise GroupBusy(run.group, other.run_id)
@@ -153,7 +204,7 @@ def _admitted(batch: Batch, run: NewRun, schedule: Schedule) -> list[dict[str, A
         own = _row(run, Status.SKIPPED, "A later firing came first.")
     else:
         for other in others:
-            if other.origin == "timer":
+            if other.origin in _UNASKED:
                 batch.add(_PASS_OVER, run=other.run_id, error=f"Passed over for {run.run_id}.")
     return [*(_missed(run, schedule, served) if run.serves_slot and schedule.expression and served else ()), own]
 
@@ -201,6 +252,7 @@ def _row(run: NewRun, status: Status, error: str | None) -> dict[str, Any]:
         "filed_utc": run.filed,
         "request": run.request.model_dump(mode="json"),
         "retry_of": run.retry_of,
+        "started_by": run.started_by,
         "serves_slot": run.serves_slot,
         "error": error,
     }

@@ -68,6 +68,7 @@ runs = table(
     started_utc=Moment,
     finished_utc=Moment,
     error=LongText,
+    started_by=sa.Unicode(64),
 )
 
 tasks = table(
@@ -105,7 +106,12 @@ tasks = table(
     moved_in=sa.Integer,
     is_idle=sa.Boolean,
     readers=sa.Integer,
+    label=sa.Unicode(400),
+    need_no=sa.Integer,
+    is_blocked=sa.Boolean,
 )
+
+needs = table("lakeferry_need", 3, run_id=sa.Unicode(64), need_no=sa.Integer, task_no=sa.Integer)
 
 attempts = table(
     "lakeferry_attempt",

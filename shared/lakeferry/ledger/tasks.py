@@ -1,5 +1,6 @@
 """A run's tasks: one for each entity and slot, and one for each chunk of an entity that is split."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -7,15 +8,15 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from lakeferry.config.settings import connection_key
 from lakeferry.ledger import runs, windows
 from lakeferry.ledger.batch import Batch, Found, Reader, given, insert_from, json_rows
 from lakeferry.ledger.records import Reading
 from lakeferry.ledger.runs import UNFINISHED as UNFINISHED
-from lakeferry.ledger.tables import NOW, attempts, tasks
+from lakeferry.ledger.tables import NOW, attempts, needs, tasks
 from lakeferry.ledger.tables import runs as run_table
 from lakeferry.ledger.windows import Owed
 from lakeferry.model.entity import Entity
+from lakeferry.model.names import connection_key, qualified
 from lakeferry.model.record import Note
 from lakeferry.model.status import Status
 
@@ -39,6 +40,14 @@ class Listed:
     is_chunked: bool = False
     own_row: str | None = None
     """Says which row of its own takes the table from this wildcard."""
+    label: str = ""
+    """As a person is to name it. `name` has the connection only where its row serves many."""
+    needs: frozenset[tuple[int, str]] = frozenset()
+    """The entities that must succeed first, each by its row and its name."""
+
+    @property
+    def table_name(self) -> str:
+        return self.name.removeprefix(qualified(self.source_system, ""))
 
 
 @dataclass(frozen=True)
@@ -64,9 +73,12 @@ class Plan:
 _new = json_rows(
     "new_tasks",
     *tasks.c["task_no", "turn", "entity_id", "entity_key", "entity_name", "source_system", "connection_name", "entity"],
-    *tasks.c["slot_utc", "is_chunked", "status", "error", "notes", "reading", "is_logged", "readers"],
+    *tasks.c[
+        "slot_utc", "is_chunked", "status", "error", "notes", "reading", "is_logged", "readers", "label", "need_no"
+    ],
 )
 _INSERT = insert_from(tasks, _new, run_id=given("run"), attempts=sa.literal(0), failures=sa.literal(0))
+_INSERT_NEEDS = insert_from(needs, json_rows("new_needs", *needs.c["need_no", "task_no"]), run_id=given("run"))
 _MARK_PLANNED = runs.UPDATE_RUN.values(is_planned=True).where(
     run_table.c.status == Status.RUNNING,
     ~run_table.c.is_planned,
@@ -105,9 +117,27 @@ def store_plan(batch: Batch, run_id: str, plan: Plan) -> None:
         return -plan.expected_seconds.get(plan.tasks[number].listed.key or "", float("inf"))
 
     turns = {number: turn for turn, number in enumerate(sorted(range(len(plan.tasks)), key=longest_first))}
-    rows = (_row(number + 1, turns[number], planned) for number, planned in enumerate(plan.tasks))
+    # A wildcard's tables all need the same, so each distinct need is stored once.
+    need_nos = {
+        each: number for number, each in enumerate(dict.fromkeys(task.listed.needs for task in plan.tasks)) if each
+    }
+    rows = (
+        _row(number + 1, turns[number], planned) | {"need_no": need_nos.get(planned.listed.needs)}
+        for number, planned in enumerate(plan.tasks)
+    )
+    task_nos = defaultdict(list)
+    for number, planned in enumerate(plan.tasks, 1):
+        task_nos[planned.listed.entity_id, planned.listed.name].append(number)
+    needed = [
+        {"need_no": need_no, "task_no": task_no}
+        for need, need_no in need_nos.items()
+        for entity in need
+        for task_no in task_nos[entity]
+    ]
     batch.require(_MARK_PLANNED, run=run_id)
     batch.add(_INSERT, run=run_id, new_tasks=list(rows))
+    if needed:
+        batch.add(_INSERT_NEEDS, run=run_id, new_needs=needed)
     windows.change(batch, plan.dropped_windows, plan.added_windows)
 
 
@@ -120,6 +150,7 @@ def _row(task_no: int, turn: int, planned: Planned) -> dict[str, Any]:
         "entity_id": listed.entity_id,
         "entity_key": listed.key,
         "entity_name": listed.name,
+        "label": listed.label or listed.name,
         "source_system": listed.source_system,
         "connection_name": connection_key(listed.source_system),
         "entity": listed.entity and listed.entity.model_dump(mode="json", exclude_defaults=True),
@@ -136,7 +167,7 @@ def _row(task_no: int, turn: int, planned: Planned) -> dict[str, Any]:
 
 
 def outcomes(reader: Reader, which: sa.ColumnElement[bool]) -> list[Task]:
-    columns = (tasks.c.entity_id, tasks.c.entity_name, tasks.c.entity_key, tasks.c.slot_utc, tasks.c.status)
+    columns = tasks.c["entity_id", "entity_name", "entity_key", "slot_utc", "status", "is_blocked"]
     return list(reader.execute(sa.select(*columns).where(which, tasks.c.parent_no.is_(None))))
 
 

@@ -52,7 +52,7 @@ def mark_read(batch: Batch, entity_key: str, read: WindowRead) -> None:
 def tried(reader: Reader, group: int, entity_ids: set[int]) -> list[Found]:
     """The slots that the group's history has for these rows, each with `was_due` and `has_landed`."""
     slot = (tasks.c.entity_id, tasks.c.entity_name, tasks.c.entity_key, tasks.c.slot_utc)
-    is_due = sa.and_(runs.c.origin.in_(("timer", "manual")), tasks.c.status != Status.SKIPPED)
+    is_due = sa.and_(runs.c.origin.in_(("timer", "manual", "after")), tasks.c.status != Status.SKIPPED)
     query = (
         sa.select(
             *slot,

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 import pyarrow as pa
 
+from lakeferry.engines.base import Engine
 from lakeferry.ledger.records import Checkpoint
 from lakeferry.loads.landed_hashes import LandedHashes
 from lakeferry.loads.selection import Selection
@@ -91,6 +92,18 @@ class Load(ABC):
         """The control row's values of its own that a checkpoint is good for."""
         return {}
 
+    def for_tables(self, source: Engine, matched: list[Entity], needs_key: bool) -> list[Entity]:
+        """A wildcard's tables. One that this load cannot serve is loaded in full."""
+        return matched
+
+    def position_at(self, selection: Selection, value: str) -> dict[str, Any]:
+        """To go on after the last value that another tool took. Raises ValueError, saying what to give instead."""
+        raise NotImplementedError
+
+    def effect(self, selection: Selection, position: dict[str, Any], former: dict[str, Any] | None = None) -> str:
+        """In plain words: what a load from there would skip, and what it would read that `former` had passed."""
+        return ""
+
     def check(self, selection: Selection, position: dict[str, Any] | None) -> Extract:
         """Raises what `extract` would before its first row, and gives its columns and notes with no rows."""
         return Extract(selection)
@@ -108,3 +121,8 @@ class Load(ABC):
     def describe(checkpoint: Checkpoint) -> str:
         """In plain words."""
         return ", ".join(f"{name} {value}" for name, value in checkpoint.position.items())
+
+
+def in_full(entity: Entity) -> Entity:
+    options = entity.options.model_copy(update={"deletes": None})
+    return entity.model_copy(update={"load_type": "full", "watermark_column": None, "options": options})

@@ -2,14 +2,21 @@
 
 from typing import Any
 
+from lakeferry.engines.base import Engine
 from lakeferry.engines.change_log import ChangeLog
 from lakeferry.ledger.records import Checkpoint
+from lakeferry.loads.base import in_full
 from lakeferry.loads.logged import LoggedLoad
 from lakeferry.loads.selection import Selection
+from lakeferry.model.entity import Entity
 from lakeferry.model.errors import LakeferryError
 
 
 class ChangeTrackingLoad(LoggedLoad):
+    def for_tables(self, source: Engine, matched: list[Entity], needs_key: bool) -> list[Entity]:
+        tracked = source.tracked_tables()
+        return [each if each.table.folded() in tracked else in_full(each) for each in matched]
+
     def _log(self, selection: Selection, position: dict[str, Any] | None) -> ChangeLog:
         log = selection.source.tracked_changes(selection.table, position)
         if set(selection.required_key()) != set(selection.primary_key()):

@@ -68,7 +68,7 @@ def review(entity: Entity, before: Sequence[Column], after: Sequence[Column], is
     notes = [Note(kind="drift", text=change.text) for change in found]
     earlier = {column.name.casefold() for column in before}
     if is_incremental and any(column.name.casefold() not in earlier for column in after):
-        text = f"Rows that landed earlier lack the new column. To load it for them, run: lakeferry reset {entity.name}"
+        text = f"Rows that landed earlier lack the new column. To load it for them, run: lakeferry reset {entity.label}"
         notes.append(Note(kind="advice", text=text))
     return notes
 

@@ -24,6 +24,20 @@ class LoggedLoad(Load):
     def check(self, selection: Selection, position: dict[str, Any] | None) -> Extract:
         return self._captured(selection, self._log(selection, position))
 
+    def position_at(self, selection: Selection, value: str) -> dict[str, Any]:
+        position = self._log(selection, None).position_at(value)
+        # This raises if the changes after it are lost, or if the log has not come so far.
+        self._log(selection, position).reach(selection.query, selection.columns, self.entity.options.overlap_time)
+        return position
+
+    def effect(self, selection: Selection, position: dict[str, Any], former: dict[str, Any] | None = None) -> str:
+        self._log(selection, position)
+        text = "The next run takes every change after it, and no snapshot."
+        if not former or former["lsn"] == position["lsn"]:
+            return text
+        fate = "land again" if position["lsn"] < former["lsn"] else "never land"
+        return f"{text} The changes between it and the old checkpoint {fate}."
+
     @abstractmethod
     def _log(self, selection: Selection, position: dict[str, Any] | None) -> ChangeLog: ...
 

@@ -2,18 +2,19 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property
 
 import pyarrow as pa
 
-from lakeferry.config.schedule import Window
 from lakeferry.engines.base import Engine, ordered
-from lakeferry.model.columns import Column, check_names, find_column, with_free_companions
+from lakeferry.model.columns import Column, check_names, find_columns, with_free_companions
 from lakeferry.model.entity import Entity, listed_names
 from lakeferry.model.errors import Cancelled, LakeferryError, LeaseLost, TransientError, nearest
-from lakeferry.model.fragments import confine
+from lakeferry.model.fragments import compared_names, confine
+from lakeferry.model.names import matches_any
 from lakeferry.model.sql import Sql, over
 from lakeferry.model.table import Table
 
@@ -31,12 +32,14 @@ class Selection:
     select_list: str
     condition: Sql | None
     columns: list[Column]
+    limit: Sql | None = None
     readers: int = 1
     """How many connections may read it at once."""
 
     def _query(self, hint: str = "") -> Sql:
         query = Sql(f"SELECT {self.select_list} FROM {self.source.qualified(self.table)}{hint}")
-        return query + " WHERE " + self.condition if self.condition else query
+        query = query + " WHERE " + self.condition if self.condition else query
+        return over(query, where=self.limit) if self.limit else query
 
     @property
     def query(self) -> Sql:
@@ -44,7 +47,7 @@ class Selection:
 
     @property
     def unfiltered(self) -> "Selection":
-        return replace(self, condition=None)
+        return replace(self, condition=None, limit=None)
 
     def read(
         self,
@@ -61,7 +64,7 @@ class Selection:
         scan = source.scan(self.table, rising.name if rising and where else None)
         query, columns = self._query(scan.hint), [*(only or self.columns), *(flag[:1] if flag else ())]
         key = list(map(source.quote, scan.order)) if loaded >= {name.casefold() for name in scan.order} else []
-        if not where and self.readers > 1 and (slices := source.slices(self.table, self.readers))[1:]:
+        if not (where or self.limit) and self.readers > 1 and (slices := source.slices(self.table, self.readers))[1:]:
             parts = [replace(self, condition=each + " AND " + (self.condition or Sql("1 = 1"))) for each in slices]
             return source.read_together([_flagged(part.query, flag, None) for part in parts], columns)
         if key and where and scan.finder:
@@ -80,6 +83,15 @@ class Selection:
     def spilled(self) -> list[str]:
         return [column.name for column in self.columns if column.spills]
 
+    def narrowed(self, where: Sql) -> "Selection":
+        """`where` is on the columns that are loaded."""
+        return replace(self, limit=where)
+
+    def count(self, where: Sql, most: int) -> int:
+        return int(
+            self.source.value(over(self.source.first(over(self.query, where=where), "1 AS n", "", most), "COUNT(*)"))
+        )
+
     def has_rows(self, where: Sql) -> bool:
         return self.source.has_rows(over(self.query, where=where))
 
@@ -95,7 +107,7 @@ class Selection:
     def key(self) -> list[Column]:
         """`key_columns`, else the primary key; empty if there is neither."""
         names = listed_names(self.entity.key_columns)
-        return [find_column(self.columns, name, "key_columns") for name in names] or self.primary_key()
+        return find_columns(self.columns, names, "key_columns") or self.primary_key()
 
     def key_names(self) -> list[str]:
         """For a load that does not need its key. Empty unless all of it is loaded."""
@@ -117,7 +129,9 @@ def _flagged(query: Sql, flag: tuple[Column, Sql] | None, where: Sql | None) -> 
     return over(query, where=where) if where else query
 
 
-def select(source: Engine, entity: Entity, window: Window, loaded_beside: Callable[[], set[Table]]) -> Selection:
+def select(
+    source: Engine, entity: Entity, window: Mapping[str, datetime], loaded_beside: Callable[[], set[Table]]
+) -> Selection:
     """Has the server describe the query. A missing table or column is named, with its nearest match.
 
     A table's heirs are left out where `loaded_beside` names them, so that their rows land once.
@@ -127,7 +141,7 @@ def select(source: Engine, entity: Entity, window: Window, loaded_beside: Callab
     listed = source.every_column(table) if listed == "*" else listed
     conditions = []
     if entity.filter_clause:
-        bounds = {"start": source.moment(window.start), "end": source.moment(window.end)}
+        bounds = {name: source.moment(moment) for name, moment in window.items()}
         condition = confine(entity.filter_clause, "filter_clause", source.lexicon, bounds if entity.windowed else {})
         if re.match(r"(?i)\s*WHERE\b", condition.text):
             raise LakeferryError("filter_clause starts with WHERE. Give the condition alone.")
@@ -135,8 +149,9 @@ def select(source: Engine, entity: Entity, window: Window, loaded_beside: Callab
             conditions.append("(" + condition + ")")
     if heirs := source.heirs(table):
         conditions += [heirs[heir] for heir in sorted(heirs.keys() & loaded_beside())]
-    selection = Selection(source, entity, table, listed, Sql(" AND ").join(conditions) if conditions else None, [])
     try:
+        listed = _without_excluded(source, entity, listed) if entity.options.exclude_columns else listed
+        selection = Selection(source, entity, table, listed, Sql(" AND ").join(conditions) if conditions else None, [])
         columns = source.describe(table, listed)
         if entity.filter_clause:
             source.rows(over(selection.query, "1 AS one", Sql("1 = 0")))
@@ -153,6 +168,20 @@ def select(source: Engine, entity: Entity, window: Window, loaded_beside: Callab
         )
     source.accepts_broken_text = entity.options.on_broken_text == "replace"
     return replace(selection, columns=with_free_companions(columns))
+
+
+def _without_excluded(source: Engine, entity: Entity, listed: str) -> str:
+    """A misspelt name would let its column through, so for a row of one table it is an error."""
+    names = (listed == "*" and source.listed_columns(entity.table)) or source.column_names(entity.table, listed)
+    excluded = entity.options.exclude_columns
+    if not entity.is_matched and (
+        unknown := [each for each in excluded if "*" not in each and not matches_any([each], *names)]
+    ):
+        sentences = (f"{entity.table} has no column '{each}'.{nearest(each, names)}" for each in unknown)
+        raise LakeferryError(f"{' '.join(sentences)} Correct options.exclude_columns.")
+    if not (kept := [name for name in names if not matches_any(excluded, name)]):
+        raise LakeferryError(f"options.exclude_columns leaves {entity.table} no column.")
+    return ", ".join(map(source.quote, kept))
 
 
 def _diagnosed(source: Engine, entity: Entity, table: Table, error: LakeferryError) -> LakeferryError:
@@ -172,10 +201,9 @@ def _diagnosed(source: Engine, entity: Entity, table: Table, error: LakeferryErr
             f"{nearest(str(table), map(str, tables))} Correct source_schema and source_table, or grant SELECT."
         )
     if missing := _NO_COLUMN.search(str(error)):
-        # The server names only the first; the other plain names in column_list can be checked here.
-        plain = [
-            name for name in listed_names(entity.column_list) if name.isidentifier() and "(" not in entity.column_list
-        ]
+        # The server names only the first; the other plain names can be checked here.
+        plain = [name for name in listed_names(re.sub(r"(?s)\(.*\)", "()", entity.column_list)) if name.isidentifier()]
+        plain += compared_names(entity.filter_clause or "", source.lexicon)
         known = {name.casefold() for name in names}
         unknown = {
             name.casefold(): name for name in (missing[missing.lastindex or 0], *plain) if name.casefold() not in known

@@ -16,3 +16,9 @@ def midnight(day: date) -> datetime:
 
 def iso(moment: datetime | None) -> str | None:
     return f"{moment.isoformat()}Z" if moment else None
+
+
+def time_tokens(local: datetime) -> dict[str, str]:
+    """A time that the clocks show twice gets a mark the second time."""
+    day = local.date().isoformat()
+    return {"date": day, "yyyy": day[:4], "MM": day[5:7], "dd": day[8:], "HHmm": f"{local:%H%M}" + "-2" * local.fold}

@@ -164,14 +164,18 @@ def check_names(names: Iterable[str]) -> None:
 
 
 def find_column(columns: Sequence[Column], name: str, setting: str) -> Column:
-    for column in columns:
-        if column.name.casefold() == name.casefold():
-            return column
-    names = [column.name for column in columns]
-    raise LakeferryError(
-        f"{setting} names '{name}', which is not among the columns loaded.{nearest(name, names)} "
-        f"Use one of {', '.join(names[:20])}, or add it to column_list."
-    )
+    return find_columns(columns, [name], setting)[0]
+
+
+def find_columns(columns: Sequence[Column], names: Sequence[str], setting: str) -> list[Column]:
+    loaded, known = {column.name.casefold(): column for column in columns}, [column.name for column in columns]
+    if missing := [name for name in names if name.casefold() not in loaded]:
+        faults = (
+            f"{setting} names '{name}', which is not among the columns loaded.{nearest(name, known)}"
+            for name in missing
+        )
+        raise LakeferryError(f"{' '.join(faults)} Use one of {', '.join(known[:20])}, or add it to column_list.")
+    return [loaded[name.casefold()] for name in names]
 
 
 def unsupported(name: str, native: str) -> LakeferryError:

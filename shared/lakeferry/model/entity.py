@@ -9,6 +9,7 @@ from typing import Any, Literal, Self, TypeVar
 from pydantic import ConfigDict, Field, ValidationError, field_validator
 
 from lakeferry.model.errors import LakeferryError
+from lakeferry.model.names import qualified
 from lakeferry.model.record import Record
 from lakeferry.model.redaction import holds_secret
 from lakeferry.model.table import Table
@@ -16,6 +17,7 @@ from lakeferry.model.table import Table
 REQUIRED = ("source_system", "source_schema", "source_table")
 FRAGMENTS = ("column_list", "filter_clause")
 OVERLAP_SECONDS = 3600
+CONTAINER = re.compile(r"(?=.{3,63}$)[a-z0-9]+(-[a-z0-9]+)*")
 _LISTED_NAME = re.compile(r"""\s*(?:\[((?:[^\]]|\]\])+)\]|"((?:[^"]|"")+)"|([^,]+?))\s*(?:,|$)""")
 Deletes = Literal["apply", "mark", "ignore"]
 Own = TypeVar("Own", bound=Record)
@@ -35,6 +37,16 @@ class Options(Record):
     on_row_security: Literal["fail", "accept"] = "fail"
     on_shrink: Literal["report", "fail"] = "report"
     readers: int = Field(default=1, ge=1, le=16, strict=True)
+    after: tuple[str, ...] = ()
+    exclude_tables: tuple[str, ...] = ()
+    exclude_columns: tuple[str, ...] = ()
+
+    @field_validator("after", "exclude_tables", "exclude_columns", mode="before")
+    @classmethod
+    def _names(cls, value: object) -> object:
+        if not isinstance(value, list | tuple) or not all(type(each) in (str, int) and each != "" for each in value):
+            raise ValueError('must be a list of names, such as ["a", "b"]')
+        return tuple(map(str, value))
 
     @property
     def overlap_time(self) -> timedelta:
@@ -49,8 +61,14 @@ class Options(Record):
             raise LakeferryError(" ".join(_explain(each, "options") for each in error.errors())) from error
 
 
+class BadCells(LakeferryError):
+    def __init__(self, error: ValidationError) -> None:
+        super().__init__(" ".join(_explain(each) for each in error.errors()))
+        self.columns = {str(each["loc"][0]) for each in error.errors()}
+
+
 class Entity(Record):
-    """One table to load. The fields but `windowed` are the control table's columns."""
+    """One table to load. The fields up to `options` are the control table's columns."""
 
     entity_id: int = 0
     source_system: str
@@ -71,6 +89,12 @@ class Entity(Record):
     target_table: str | None = None
     options: Options = Options()
     windowed: bool = False
+    is_matched: bool = False
+    """A wildcard's table."""
+    is_tenant: bool = False
+    """Its row serves many connections."""
+    is_shared: bool = False
+    """Another connection's entity may have the same name."""
 
     @classmethod
     def from_row(cls, row: Mapping[str, Any]) -> Self:
@@ -85,11 +109,21 @@ class Entity(Record):
         try:
             return cls.model_validate({name: cell for name, cell in given.items() if cell is not None})
         except ValidationError as error:
-            raise LakeferryError(" ".join(_explain(each) for each in error.errors())) from error
+            raise BadCells(error) from error
 
     @property
     def name(self) -> str:
         return f"{self.source_schema}.{self.source_table}"
+
+    @property
+    def own_name(self) -> str:
+        """No other entity of its row has it, so the ledger knows it by this."""
+        return qualified(self.source_system, self.name) if self.is_tenant else self.name
+
+    @property
+    def label(self) -> str:
+        """As a person is to name it."""
+        return qualified(self.source_system, self.name) if self.is_tenant or self.is_shared else self.name
 
     @property
     def is_wildcard(self) -> bool:
@@ -102,7 +136,7 @@ class Entity(Record):
     @field_validator("load_type", "target_type", mode="before")
     @classmethod
     def _any_case(cls, value: object) -> object:
-        return value.lower() if isinstance(value, str) else value
+        return str(value).lower()
 
     @field_validator("options", mode="before")
     @classmethod

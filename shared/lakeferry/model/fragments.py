@@ -16,7 +16,7 @@ from lakeferry.model.sql import Sql
 
 STANDARD_STRING = r"[NnXxBb]?'(?:[^']|'')*'"
 STANDARD_NAME = r'"(?:[^"]|"")*"'
-_WINDOW_PARAMETER = re.compile(r"(?i)@window_(start|end)")
+_WINDOW_PARAMETER = re.compile(r"(?i)@(local_)?window_(start|end)")
 PLAIN_WORD = r"@*[^\W\d][\w$@]*"
 _WRITING_FUNCTIONS = re.compile(
     r"(?i)open(rowset|query|datasource)|dblink(_exec|_connect|_open|_send_query)?|lo_(export|import|unlink)"
@@ -61,7 +61,7 @@ def uses_window(fragment: str | None, lexicon: Lexicon) -> bool:
 
 
 def confine(fragment: str, setting: str, lexicon: Lexicon, window: Mapping[str, Sql]) -> Sql:
-    """The fragment as it will run, with `@window_start` and `@window_end` replaced from `window`."""
+    """The fragment as it will run, with each of a window's bounds replaced from `window`."""
 
     def refuse(reason: str) -> LakeferryError:
         return LakeferryError(f"{setting} {reason}")
@@ -85,7 +85,7 @@ def confine(fragment: str, setting: str, lexicon: Lexicon, window: Mapping[str, 
         if parameter := _WINDOW_PARAMETER.fullmatch(token):
             if not window:
                 raise refuse(f"cannot use {token}: only the filter_clause of a full load to Parquet can.")
-            parts.append(window[parameter[1].lower()])
+            parts.append(window[f"{parameter[1] or ''}{parameter[2]}".lower()])
         elif kind == "name" and lexicon.requote and token.startswith('"'):
             quote = lexicon.requote
             parts.append(Sql(quote + token[1:-1].replace('""', '"').replace(quote, quote * 2) + quote))
@@ -95,6 +95,13 @@ def confine(fragment: str, setting: str, lexicon: Lexicon, window: Mapping[str, 
     if depth:
         raise refuse("leaves a parenthesis open.")
     return Sql("").join(parts)
+
+
+def compared_names(fragment: str, lexicon: Lexicon) -> list[str]:
+    """The bare words that stand first in a condition and before a comparison. They can only be columns."""
+    words = " ".join("''" if kind == "string" else token for kind, token in _tokens(fragment, "", lexicon))
+    found = re.findall(r"(?i)(?:^|\b(?:AND|OR|NOT)\b)[\s(]*(\w+)\s*(?=[<>=!]|(?:IS|IN|LIKE|BETWEEN)\b)", words)
+    return [] if re.search(r"(?i)\bSELECT\b", words) else [each for each in found if each.isidentifier()]
 
 
 def inlined(sql: Sql, lexicon: Lexicon, literal: Callable[[object], str]) -> str:

@@ -10,7 +10,8 @@ from lakeferry.ledger.runs import NewRun
 from lakeferry.model import clock
 from lakeferry.model.errors import GroupBusy, NotFound, Refused, brief
 from lakeferry.model.status import Status
-from lakeferry.runs.entities import Entities, choose
+from lakeferry.runs.entities import Entities
+from lakeferry.runs.naming import choose
 from lakeferry.runs.planning import as_new, plan
 from lakeferry.runs.services import Services
 
@@ -40,29 +41,41 @@ def admit_run(
     request = Request(entities=_chosen(services, group, names) if names else None, date=day, force=force, sweep=sweep)
     run_id = runs.fresh_id(group, now)
     if not day:
-        slot = schedule.latest(now)
-        # An entity with no window shows the source as it is now, so it never goes under an earlier day.
-        return _admit(services, NewRun(run_id, group, "manual", slot, max(slot, clock.midnight(now.date())), request))
-    if not _FIRST_DATE <= day <= now.date():
+        return _admit(services, NewRun(run_id, group, "manual", schedule.latest(now), schedule.filing(now), request))
+    if not _FIRST_DATE <= day <= schedule.day_of(now):
         raise Refused(f"{day} is not a date from {_FIRST_DATE} to today.")
-    slot = max((each for each in schedule.slots_on(day) if each <= now), default=clock.midnight(day))
+    slot = max((each for each in schedule.slots_on(day) if each <= now), default=schedule.start_of(day))
     run = NewRun(run_id, group, "backfill", slot, slot, request)
     _refuse_if_empty(services, run, f"Nothing in group {group} can be loaded for {day}.")
     return _admit(services, run)
 
 
 def admit_retry(services: Services, run_id: str) -> str:
-    earlier = services.control.read(runs.get, run_id)
+    earlier = _broken_link(services, services.control.read(runs.get, run_id))
+    run_id, now = earlier.run_id, clock.now()
     if earlier.status in runs.ACTIVE and earlier.is_alive:
         raise GroupBusy(earlier.load_group, run_id)
     if earlier.status == Status.SUCCEEDED:
         raise Refused(f"{run_id} succeeded, so there is nothing to retry.")
     services.control.read(required_settings.check, services.settings, services.lake_name, earlier.load_group)
     first = as_new(earlier)
-    new_id = runs.fresh_id(first.group, clock.now())
-    run = NewRun(new_id, first.group, "retry", first.slot, first.filed, first.request, first.retry_of or run_id)
-    _refuse_if_empty(services, run, f"Nothing is left to retry in {run_id}.")
+    schedule, family = services.settings.schedule(first.group), first.retry_of or run_id
+    # An entity with no window shows the source as it is now, so once a newer slot has come, it goes under that.
+    filed = first.filed if first.request.date or schedule.latest(now) <= first.slot else schedule.filing(now)
+    run = NewRun(runs.fresh_id(first.group, now), first.group, "retry", first.slot, filed, first.request, family)
+    group = services.settings.group(first.group)
+    leads_on = first.request.is_whole and (group.then or group.marker or services.settings.followers(first.group))
+    if not leads_on or services.control.read(runs.family_has_succeeded, family):
+        _refuse_if_empty(services, run, f"Nothing is left to retry in {run_id}.")
     return _admit(services, run)
+
+
+def _broken_link(services: Services, run: runs.Run) -> runs.Run:
+    """In a chain of groups, any of its runs stands for the one that failed."""
+    if run.status == Status.SKIPPED and run.started_by:
+        return services.control.read(runs.get, run.started_by)
+    later = services.control.read(runs.chain, run.run_id) if run.status == Status.SUCCEEDED else []
+    return next((each for each in later if each.status in (Status.FAILED, Status.CANCELLED)), run)
 
 
 def _chosen(services: Services, group: int, names: Sequence[str]) -> list[Chosen]:

@@ -19,13 +19,15 @@ def report_run(settings: Settings, report: Report) -> None:
     findings = [{"entity": None, "kind": "failed", "text": run.error}] if run.error else []
     for task in report.entities:
         if task.status == Status.FAILED:
-            findings.append({"entity": task.entity_name, "kind": "failed", "text": task.error})
-        findings += [{"entity": task.entity_name, **note} for note in task.notes or () if note["kind"] != "advice"]
-    if not findings:
+            findings.append({"entity": task.label, "kind": "failed", "text": task.error})
+        findings += [{"entity": task.label, **note} for note in task.notes or () if note["kind"] != "advice"]
+    if not findings and settings.webhook_on != "always":
         return
     shown = sorted(findings, key=lambda finding: finding["kind"] != "failed")[:_MOST_FINDINGS]
     lines = [f"{finding['entity'] or 'Run'}: {finding['text'][:300]}" for finding in shown]
-    headline = f"lakeferry group {run.load_group}, run {run.run_id}: {run.status}, {len(findings)} to look at."
+    headline = (
+        f"lakeferry group {run.load_group}, run {run.run_id}: {run.status}, {len(findings) or 'nothing'} to look at."
+    )
     _post(
         settings,
         [headline, *lines],

@@ -60,7 +60,8 @@ def _copy(services: Services, target: Target, claim: Claim, stop: Stop, spilled:
 def _extract(target: Target, claim: Claim, selection: Selection, delivery: Delivery, record: Recorder) -> Extract:
     """From the checkpoint on, or a new baseline if the target has lost what came before."""
     position = resuming.position(target, claim.state)
-    lost = target.load.is_incremental and delivery.lost(has_checkpoint=bool(position))
+    # Whoever sets a checkpoint vouches for the target as it is.
+    lost = target.load.is_incremental and not claim.state.was_set and delivery.lost(has_checkpoint=bool(position))
     if position and not lost:
         record.hashes = resuming.landed_hashes(target, claim.state, claim.first_hashes)
     delivery.enter_context(closing(record.hashes))

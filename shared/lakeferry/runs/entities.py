@@ -1,26 +1,28 @@
 """Turns control rows into entities: checks them, expands wildcards, and refuses shared targets."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
 
-from lakeferry.config.settings import connection_key
 from lakeferry.control_table import rows as control_rows
-from lakeferry.control_table.checking import checked, destination
+from lakeferry.control_table.checking import checked, with_tenants
+from lakeferry.control_table.order import Node, Order
 from lakeferry.control_table.rows import Row
 from lakeferry.engines import engine_named
-from lakeferry.ledger.records import Chosen
 from lakeferry.ledger.tables import OWN_TABLES
 from lakeferry.ledger.tasks import Listed
 from lakeferry.loads import load_named
 from lakeferry.model import clock
-from lakeferry.model.entity import Entity, cell_value
-from lakeferry.model.errors import LakeferryError, NotFound, Refused, TransientError, nearest
+from lakeferry.model.entity import Entity, cell_value, listed_names
+from lakeferry.model.errors import LakeferryError, TransientError
+from lakeferry.model.names import connection_key, matches_any, pattern, qualified
 from lakeferry.model.redaction import as_name
 from lakeferry.model.table import Table
 from lakeferry.runs.services import Services
+
+_AT_ONCE = 16
 
 
 class Entities:
@@ -29,26 +31,43 @@ class Entities:
     def __init__(self, services: Services, rows: Sequence[Row] | None = None, patient: bool = False) -> None:
         """When `patient`, a transient fault in expanding a wildcard is raised, so that it can be tried again."""
         self._services, self._settings, self._patient = services, services.settings, patient
-        self._rows = services.control.read(control_rows.read_rows) if rows is None else rows
+        stored = services.control.read(control_rows.read_rows) if rows is None else rows
+        self._rows = with_tenants(stored, self._settings.connections)
         self._today = clock.midnight(clock.now().date())
-        self._catalogs: dict[str, tuple[str, list[Table]]] = {}
+        self._catalogs: dict[str, tuple[str, list[Table]] | LakeferryError] = {}
 
     def everything(self) -> list[Listed]:
         """Disabled entities too, with no check for shared targets."""
-        return [each for row in self._rows for each in self._expanded(self._parsed(row), self._patient)]
+        return self._all_of(list(map(self._parsed, self._rows)), self._patient)
+
+    def enabled_rows(self) -> list[Listed]:
+        """Checked as far as that needs no source. A wildcard stays as it is."""
+        return [self._parsed(row) for row in self._rows if row["is_enabled"]]
+
+    def _all_of(self, rows: list[Listed], patient: bool) -> list[Listed]:
+        """Tenants are asked side by side, and one that is down holds up no other."""
+        with ThreadPoolExecutor(_AT_ONCE, "lakeferry-catalog") as asking:
+            found = [
+                asking.submit(self._expanded, row, False)
+                if row.entity and row.entity.is_tenant and _needs_catalog(row.entity)
+                else None
+                for row in rows
+            ]
+            return [
+                each
+                for row, asked in zip(rows, found, strict=True)
+                for each in (asked.result() if asked else self._expanded(row, patient))
+            ]
 
     def entities(self, group: int | None = None) -> list[Listed]:
         """The enabled entities of a group, or of all."""
-        rows = [self._parsed(row) for row in self._rows if row["is_enabled"]]
-        own = [each for row in rows if group in (None, row.group) for each in self._expanded(row, self._patient)]
+        rows = self.enabled_rows()
+        own = self._all_of([row for row in rows if group in (None, row.group)], self._patient)
         places = {self._place(each.entity) for each in own if each.entity}
-        others = [
-            each
-            for row in rows
-            if row.entity and group not in (None, row.group) and self._may_meet(row.entity, places)
-            for each in self._expanded(row, patient=False)
+        near = [
+            row for row in rows if row.entity and group not in (None, row.group) and self._may_meet(row.entity, places)
         ]
-        return self._without_clashes(own, others)
+        return _in_order(self._without_clashes(own, self._all_of(near, patient=False)))
 
     def wildcards(self, group: int) -> list[Entity]:
         rows = (self._parsed(row).entity for row in self._rows if row["is_enabled"] and row["load_group"] == group)
@@ -56,8 +75,7 @@ class Entities:
 
     def loaded_beside(self, entity: Entity) -> set[Table]:
         """The tables that enabled rows take the same way as this entity, or that their wildcards leave out."""
-        rows = [self._parsed(row) for row in self._rows if row["is_enabled"]]
-        alike = [row for row in rows if row.entity and _route(row.entity) == _route(entity)]
+        alike = [row for row in self.enabled_rows() if row.entity and _route(row.entity) == _route(entity)]
         return {each.entity.table for row in alike for each in self._expanded(row, patient=True) if each.entity}
 
     def _parsed(self, row: Row) -> Listed:
@@ -65,21 +83,46 @@ class Entities:
         system = as_name(row["source_system"] or "")
         connection = self._settings.connections.get(connection_key(system))
         windowed = engine_named(connection.engine).uses_window(row["filter_clause"]) if connection else None
-        listed = Listed(row["entity_id"], row["load_group"], name, system)
+        is_shared, is_tenant = self._is_shared(system, name), row.get("is_tenant", False)
+        own_name, label = (qualified(system, name) if each else name for each in (is_tenant, is_tenant or is_shared))
+        listed = Listed(row["entity_id"], row["load_group"], own_name, system, label=label, from_wildcard=is_tenant)
         try:
-            entity = checked(row, windowed)
+            entity = checked(row | {"is_shared": is_shared}, windowed)
+            if "*" in system:
+                raise LakeferryError(
+                    f"source_system '{system}' matches no connection. Set LAKEFERRY_CONNECTIONS__<NAME>."
+                )
             listed = replace(listed, is_windowed=entity.windowed)
             self._settings.connection(entity.source_system)
             self._services.target(entity).check_settings()
         except LakeferryError as error:
             return replace(listed, error=str(error), is_windowed=listed.is_windowed or bool(windowed))
-        return replace(listed, name=entity.name, entity=entity)
+        return replace(listed, name=entity.own_name, label=entity.label, entity=entity)
+
+    @cached_property
+    def _systems(self) -> dict[str, set[str]]:
+        """By each row's table, folded."""
+        systems = defaultdict(set)
+        for row in self._rows:
+            systems[_table_name(row).casefold()].add(connection_key(row["source_system"] or ""))
+        return dict(systems)
+
+    @cached_property
+    def _wildcard_names(self) -> list[str]:
+        return [name for name in self._systems if "*" in name]
+
+    def _is_shared(self, system: str, name: str) -> bool:
+        alike = [name.casefold(), *(each for each in self._wildcard_names if pattern(each).fullmatch(name))]
+        return any(self._systems.get(each, set()) - {connection_key(system)} for each in alike)
 
     def _expanded(self, row: Listed, patient: bool) -> list[Listed]:
         if not row.entity:
             return [row]
         try:
             entities = self._matches(row.entity) if row.entity.is_wildcard else [row.entity]
+            if _needs_catalog(row.entity) and (target := self._services.target(row.entity)).load.is_incremental:
+                with self._services.pool.reading(self._settings.connection(row.source_system)) as source:
+                    entities = target.load.for_tables(source, entities, target.needs_key)
         except LakeferryError as error:
             if patient and isinstance(error, TransientError):
                 raise
@@ -87,10 +130,17 @@ class Entities:
         names, found = {entity.name for entity in entities}, []
         for entity in entities:
             target = self._services.target(entity)
-            one = replace(row, name=entity.name, entity=entity, key=target.key, is_chunked=bool(target.load.chunk_rows))
+            one = replace(
+                row,
+                name=entity.own_name,
+                label=entity.label,
+                entity=entity,
+                key=target.key,
+                is_chunked=bool(target.load.chunk_rows),
+            )
             found.append(
                 replace(one, from_wildcard=True, own_row=self._own_row(row.entity, entity, names))
-                if row.entity.is_wildcard
+                if row.entity.is_wildcard or row.entity.is_tenant
                 else one
             )
         return found
@@ -115,7 +165,9 @@ class Entities:
         # A name that is among those matched is of a table that differs from this one in letter case.
         named = self._named_rows.get((database, matched.name.casefold()), ())
         rows = [row for row in named if _table_name(row) == matched.name or _table_name(row) not in names]
-        for row in self._named_rows.get((database, "*"), ()):
+        if not wildcard.is_wildcard:
+            rows = [row for row in rows if not row.get("is_tenant")]
+        for row in self._named_rows.get((database, "*"), ()) if wildcard.is_wildcard else ():
             theirs = pattern(_table_name(row))
             is_narrower = pattern(wildcard.name).fullmatch(_table_name(row)) and not theirs.fullmatch(wildcard.name)
             rows += [row] if row["is_enabled"] and is_narrower and theirs.fullmatch(matched.name) else []
@@ -124,6 +176,7 @@ class Entities:
             reasons = {
                 "is disabled": not row["is_enabled"],
                 "has a column_list": cell_value("column_list", row["column_list"]) not in (None, "*"),
+                "has excluded columns": "exclude_columns" in (row["options"] or ""),
                 "has a filter_clause": cell_value("filter_clause", row["filter_clause"]),
                 "has the same target": own and self._spot(own).casefold() == self._spot(matched).casefold(),
             }
@@ -132,18 +185,30 @@ class Entities:
         return None
 
     def _catalog(self, system: str) -> tuple[str, list[Table]]:
-        if connection_key(system) not in self._catalogs:
-            with self._services.pool.reading(self._settings.connection(system)) as database:
-                tables = sorted(table for table in database.tables() if table.name.casefold() not in OWN_TABLES)
-                self._catalogs[connection_key(system)] = database.identity(), tables
-        return self._catalogs[connection_key(system)]
+        if (key := connection_key(system)) not in self._catalogs:
+            try:
+                with self._services.pool.reading(self._settings.connection(system)) as database:
+                    tables = sorted(table for table in database.tables() if table.name.casefold() not in OWN_TABLES)
+                    self._catalogs[key] = database.identity(), tables
+            except LakeferryError as error:
+                self._catalogs[key] = error
+        if isinstance(found := self._catalogs[key], LakeferryError):
+            raise found
+        return found
 
     def _matches(self, row: Entity) -> list[Entity]:
         schema, name = pattern(row.source_schema), pattern(row.source_table)
         found = [
-            row.model_copy(update={"source_schema": table.schema, "source_table": table.name})
+            row.model_copy(
+                update={
+                    "source_schema": table.schema,
+                    "source_table": table.name,
+                    "is_matched": True,
+                    "is_shared": self._is_shared(row.source_system, str(table)),
+                }
+            )
             for table in self._catalog(row.source_system)[1]
-            if schema.fullmatch(table.schema) and name.fullmatch(table.name)
+            if schema.fullmatch(table.schema) and name.fullmatch(table.name) and not is_excluded(row, str(table))
         ]
         if not (found := self._services.target(row).matches(found, self._catalog)):
             raise LakeferryError(f"{row.name} matches no table of '{row.source_system}'.")
@@ -183,8 +248,37 @@ class Entities:
         return [unless_clashing(*pair) for pair in claimed[: len(own)]]
 
 
-def pattern(wildcard: str) -> re.Pattern[str]:
-    return re.compile(".*".join(map(re.escape, wildcard.split("*"))), re.IGNORECASE | re.DOTALL)
+def is_excluded(row: Entity, name: str) -> bool:
+    """By SCHEMA.TABLE, or by the table's name alone."""
+    return matches_any(row.options.exclude_tables, name, name.partition(".")[2])
+
+
+def _needs_catalog(row: Entity) -> bool:
+    return row.is_wildcard or (row.is_tenant and len(listed_names(row.watermark_column)) > 1)
+
+
+def _in_order(listed: list[Listed]) -> list[Listed]:
+    if not any(each.entity and each.entity.options.after for each in listed):
+        return listed
+    order = Order(
+        [
+            Node(
+                *(each.entity_id, each.group, each.source_system, each.table_name, each.label),
+                each.entity.options.after if each.entity and not each.own_row else (),
+                each.from_wildcard,
+            )
+            for each in listed
+        ]
+    )
+    needs = {need: frozenset((listed[n].entity_id, listed[n].name) for n in need) for need in set(order.needs.values())}
+    return [
+        replace(
+            each,
+            needs=needs[order.needs[place]] if place in order.needs else frozenset(),
+            error=" ".join(filter(None, (each.error, order.unknown.get(place), order.cycles.get(place)))) or None,
+        )
+        for place, each in enumerate(listed)
+    ]
 
 
 def _table_name(row: Row) -> str:
@@ -193,28 +287,3 @@ def _table_name(row: Row) -> str:
 
 def _route(entity: Entity) -> tuple[str, ...]:
     return entity.target_type, *(connection_key(name or "") for name in (entity.source_system, entity.target_system))
-
-
-def choose(listed: Sequence[Listed], name: str, among: str) -> list[Listed]:
-    """The entity that a command names as SCHEMA.TABLE, or those of the row that it names by entity_id."""
-    if name.isdecimal():
-        found = [each for each in listed if str(each.entity_id) == name.lstrip("0")]
-    else:
-        found = [each for each in listed if each.name == name]
-        found = found or [each for each in listed if each.name.casefold() == name.casefold()]
-    if not name.isdecimal():
-        found = [each for each in found if not each.own_row] or found
-    if not found:
-        raise NotFound(f"There is no entity '{name}' {among}.{nearest(name, (each.name for each in listed))}")
-    if len({each.entity_id for each in found}) > 1:
-        matches = ", ".join(
-            f"{each.entity_id} ({each.source_system}: "
-            f"{each.name}{f' to {destination(dict(each.entity))}' if each.entity else ''})"
-            for each in found
-        )
-        raise Refused(f"'{name}' is ambiguous. Name one by its entity_id: {matches}.")
-    return found
-
-
-def is_chosen(listed: Listed, chosen: set[Chosen]) -> bool:
-    return bool({Chosen(entity_id=listed.entity_id), Chosen(entity_id=listed.entity_id, table=listed.name)} & chosen)

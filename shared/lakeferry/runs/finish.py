@@ -14,7 +14,7 @@ from lakeferry.ledger.records import Decision
 from lakeferry.model import clock, events
 from lakeferry.model.errors import LakeferryError, TransientError
 from lakeferry.model.status import Status
-from lakeferry.runs import alerts
+from lakeferry.runs import alerts, following, sequel
 from lakeferry.runs.services import Services
 from lakeferry.targets import target_named
 
@@ -41,6 +41,7 @@ def close_if_dead(services: Services, run_id: str) -> None:
     time.sleep(services.control.grace)
     if services.control.write(tasks.abandon, run_id, _DEAD, only_if_dead=True):
         _close(services, run_id, is_last_try=True)
+        following.follow(services, run_id)
 
 
 def cancel_run(services: Services, run_id: str) -> None:
@@ -49,9 +50,19 @@ def cancel_run(services: Services, run_id: str) -> None:
     close_if_dead(services, run_id)
 
 
+def cancel_chain(services: Services, run_id: str) -> None:
+    """The run, and those that it has started."""
+    cancel_run(services, run_id)
+    for run in services.control.read(runs.chain, run_id):
+        cancel_run(services, run.run_id)
+
+
 def _close(services: Services, run_id: str, is_last_try: bool) -> bool:
     tidy_lake(services)
-    if not services.control.write(runs.close, run_id, _log_rows(services, run_id, is_last_try)):
+    problem = _log_rows(services, run_id, is_last_try)
+    if not problem and sequel.add_next(services, run_id):
+        return False
+    if not services.control.write(runs.close, run_id, problem or sequel.failure(services, run_id)):
         return False
     report = services.control.read(history.report, run_id)
     run = report.run

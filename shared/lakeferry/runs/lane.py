@@ -7,10 +7,11 @@ from contextlib import suppress
 from typing import Literal
 
 from lakeferry.control_table import procedure
-from lakeferry.ledger import claiming, leases
+from lakeferry.ledger import claiming, leases, sequels
 from lakeferry.ledger.records import Claim
 from lakeferry.model import events
 from lakeferry.model.errors import LakeferryError, MustWait
+from lakeferry.runs import sequel
 from lakeferry.runs.attempt import attempt
 from lakeferry.runs.heartbeat import deadline
 from lakeferry.runs.services import Services
@@ -31,13 +32,19 @@ def load_next(services: Services, run_id: str) -> Literal["again", "wait", "done
     control, settings, claim = services.control.patient, services.settings, claim_next(services, run_id)
     if not isinstance(claim, Claim):
         return claim
+    if claim.blocked_by:
+        control.write(leases.block, claim)
+        return _logged(services, claim)
     began = time.monotonic()
-    fields = {"run_id": run_id, "entity": claim.entity.name, "entity_id": claim.entity.entity_id}
+    fields = {"run_id": run_id, "entity": claim.entity.label, "entity_id": claim.entity.entity_id}
     try:
         with (
             services.heartbeat.for_attempt(claim.attempt_id) as stop,
             deadline(stop, claim.entity.options.timeout, _too_slow(services, claim)),
         ):
+            if claim.parent_no == sequels.NO_PARENT:
+                sequel.carry_out(services, claim, stop)
+                return "again"
             outcome = attempt(services, claim, stop)
     except Exception as raised:
         if isinstance(raised, MustWait) and control.write(leases.put_off, claim, raised.has_moved):
@@ -52,10 +59,23 @@ def load_next(services: Services, run_id: str) -> Literal["again", "wait", "done
             seconds = round(time.monotonic() - began, 3)
             notes = [note.text for note in outcome.notes]
             events.emit("entity_loaded", **fields, rows=outcome.rows, bytes=outcome.size, seconds=seconds, notes=notes)
+            _tidy(services, claim)
+    return _logged(services, claim)
+
+
+def _logged(services: Services, claim: Claim) -> Literal["again"]:
     # If this fails, the run's last step tries again. The copy is not repeated.
     with suppress(LakeferryError):
-        services.control.write(procedure.log_entity_run, run_id, claim.entity.entity_id)
+        services.control.write(procedure.log_entity_run, claim.run_id, claim.entity.entity_id)
     return "again"
+
+
+def _tidy(services: Services, claim: Claim) -> None:
+    """The load stands whatever becomes of this, and the next one tries again."""
+    try:
+        services.target(claim.entity).tidy(claim.now)
+    except LakeferryError as error:
+        events.emit("housekeeping_failed", logging.WARNING, error=f"{claim.entity.label}: {error}")
 
 
 def _too_slow(services: Services, claim: Claim) -> LakeferryError:

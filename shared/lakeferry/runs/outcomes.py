@@ -69,6 +69,7 @@ class Recorder:
             sequence=known.sequence,
             swept_at=claim.now if self.sweeps or extract.mode == "baseline" else known.swept_at,
             manifest=known.manifest,
+            lacks_baseline=known.lacks_baseline and extract.mode == "increment",
             spilled=extract.selection.spilled,
         ).model_copy(update=landing.state)
         read = WindowRead(slot=claim.slot, complete_to=self.complete_to, definition=definition(entity))
@@ -76,7 +77,7 @@ class Recorder:
             **{name: getattr(claim, name) for name in ("run_id", "task_no", "attempt_id", "entity_key")},
             checkpoint_key=entity.checkpoint_key if extract.position else None,
             entity_id=entity.entity_id,
-            entity_name=entity.name,
+            entity_name=entity.own_name,
             rows=landing.rows,
             size=landing.size,
             files=landing.files,

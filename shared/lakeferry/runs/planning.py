@@ -3,22 +3,23 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from functools import cache
 
 from lakeferry.ledger import entity_state, tasks
 from lakeferry.ledger.batch import Found
 from lakeferry.ledger.records import EntityState, Request
 from lakeferry.ledger.runs import NewRun, Run
 from lakeferry.ledger.tasks import Listed, Plan, Planned
-from lakeferry.model import clock
 from lakeferry.model.entity import Entity
+from lakeferry.model.names import pattern
 from lakeferry.model.record import Note
 from lakeferry.model.status import Status
-from lakeferry.runs.entities import Entities, is_chosen, pattern
+from lakeferry.runs.entities import Entities, is_excluded
+from lakeferry.runs.naming import is_chosen
 from lakeferry.runs.services import Services
 from lakeferry.runs.windows import WindowPlanner
 
 _NO_WINDOW = "It does not filter by window, so today's rows would be filed as history."
-_NEWER_SLOT = "A newer slot has come, and it does not filter by window. Run the group instead."
 
 
 def as_new(run: Run) -> NewRun:
@@ -70,12 +71,17 @@ def _tasks(services: Services, run: NewRun, listed: Listed, planner: WindowPlann
 
 def _gone(services: Services, run: NewRun, wildcards: Sequence[Entity], listed: Sequence[Listed]) -> Iterator[Planned]:
     """The tables that a wildcard matched last time, and would still match if they were there."""
+    last_matched = cache(lambda entity_id: services.control.read(tasks.last_matched, run.group, entity_id))
+    found: dict[tuple[int, str], set[str]] = defaultdict(set)
+    for each in listed:
+        found[each.entity_id, each.source_system].update([each.name] if each.key else ())
     for row in wildcards:
-        matched = {each.name for each in listed if each.entity_id == row.entity_id and each.key}
-        for name, system in services.control.read(tasks.last_matched, run.group, row.entity_id) if matched else ():
-            if name not in matched and system == row.source_system and pattern(row.name).fullmatch(name):
+        matched = found[row.entity_id, row.source_system]
+        for name, system in last_matched(row.entity_id) if matched else ():
+            gone = Listed(row.entity_id, run.group, name, system)
+            would_match = pattern(row.own_name).fullmatch(name) and not is_excluded(row, gone.table_name)
+            if name not in matched and system == row.source_system and would_match:
                 text = f"{row.name} matched it last time, but it is gone, or the login can no longer see it."
-                gone = Listed(row.entity_id, run.group, name, system)
                 yield Planned(gone, run.filed, "It is no longer there to load.", warning=Note(kind="gone", text=text))
 
 
@@ -97,16 +103,18 @@ def _moves(listed: Sequence[Listed], stored: Sequence[Found], states: dict[str, 
 def _retried(services: Services, run: NewRun, afresh: list[Planned]) -> list[Planned]:
     """What the first run and its retries have left undone, by the control rows as they are now."""
     earlier = services.control.read(tasks.outcomes, tasks.in_family(run.retry_of or ""))
-    earlier = [task for task in earlier if task.status != Status.SKIPPED]
+    earlier = [task for task in earlier if task.status != Status.SKIPPED or task.is_blocked]
     done = {(task.entity_id, task.entity_name, task.slot_utc) for task in earlier if task.status == Status.SUCCEEDED}
+    # With no window, a retry may have filed it under another date.
+    loaded = {(entity_id, name) for entity_id, name, _ in done}
     unfinished = {task.entity_id for task in earlier if (task.entity_id, task.entity_name, task.slot_utc) not in done}
-    is_latest = services.settings.schedule(run.group).latest(clock.now()) <= run.slot
+
+    def is_done(task: Planned) -> bool:
+        entity = task.listed.entity_id, task.listed.name
+        return (*entity, task.slot) in done if task.listed.is_windowed else entity in loaded
+
     return [
         task
-        if is_latest or task.listed.is_windowed or not task.listed.entity
-        else Planned(task.listed, task.slot, _NEWER_SLOT)
         for task in afresh
-        if (task.listed.entity_id, task.listed.name, task.slot) not in done
-        and (task.listed.entity_id in unfinished or not earlier)
-        and not task.listed.own_row
+        if not is_done(task) and (task.listed.entity_id in unfinished or not earlier) and not task.listed.own_row
     ]

@@ -3,8 +3,9 @@
 from lakeferry.ledger import entity_state, runs
 from lakeferry.ledger.tasks import Listed
 from lakeferry.model.errors import Refused
-from lakeferry.runs.entities import Entities, choose
+from lakeferry.runs.entities import Entities
 from lakeferry.runs.finish import close_if_dead, tidy_lake
+from lakeferry.runs.naming import choose
 from lakeferry.runs.services import Services
 
 
@@ -12,7 +13,7 @@ def reset(services: Services, name: str) -> list[Listed]:
     everything = Entities(services).everything()
     found = choose(everything, name, "in the control table")
     if not (entity := found[0].entity):
-        raise Refused(f"{found[0].name} cannot be reset until its row is mended: {found[0].error}")
+        raise Refused(f"{found[0].label} cannot be reset until its row is mended: {found[0].error}")
     keys = {each.key for each in found if each.key and not each.own_row}
     for keeper in services.control.read(entity_state.keepers, entity.checkpoint_key) if entity.checkpoint_key else ():
         for other in everything if keeper.entity_key not in keys else ():
@@ -23,8 +24,14 @@ def reset(services: Services, name: str) -> list[Listed]:
                     f"Give {entity.name} another checkpoint_key, or reset entity {other.entity_id}."
                 )
         keys.add(keeper.entity_key)
-    for run in services.control.read(runs.active, entity.load_group):
-        close_if_dead(services, run.run_id)
-    tidy_lake(services)
+    settle_first(services, {entity.load_group})
     services.control.write(entity_state.reset, keys, services.lake_name)
     return found
+
+
+def settle_first(services: Services, groups: set[int]) -> None:
+    """A dead run must not hold a checkpoint, nor move it afterwards."""
+    for run in services.control.read(runs.active):
+        if run.load_group in groups:
+            close_if_dead(services, run.run_id)
+    tidy_lake(services)

@@ -9,7 +9,6 @@ from itertools import count
 from typing import Any, TypeVar
 
 from lakeferry.config.schedule import Window
-from lakeferry.config.settings import connection_key
 from lakeferry.engines.base import Engine
 from lakeferry.ledger import entity_state
 from lakeferry.ledger.records import Claim, EntityState
@@ -18,6 +17,7 @@ from lakeferry.loads.landed_hashes import PAGE_BYTES, LandedHashes
 from lakeferry.loads.selection import Selection, select
 from lakeferry.model.columns import Spill
 from lakeferry.model.errors import LakeferryError, NotFound
+from lakeferry.model.names import connection_key
 from lakeferry.runs.entities import Entities
 from lakeferry.runs.services import Services
 from lakeferry.targets.base import Target
@@ -30,7 +30,9 @@ def selected(
 ) -> Selection:
     """`spilled` names the columns that have had a value which their type cannot hold."""
     entity = target.entity
-    selection = select(source, entity, window or Window.empty(), lambda: Entities(services).loaded_beside(entity))
+    bounds = vars(window or Window.empty())
+    bounds = bounds | {f"local_{name}": target.schedule.local_bound(each) for name, each in bounds.items()}
+    selection = select(source, entity, bounds, lambda: Entities(services).loaded_beside(entity))
     readers = services.settings.readers(entity.source_system, entity.options.readers)
     return spilling(target, replace(selection.shaped(partial(target.taken, source)), readers=readers), spilled)
 
@@ -75,7 +77,7 @@ def position(target: Target, known: EntityState) -> dict[str, Any] | None:
     if changed := [name for name, value in basis(target).items() if checkpoint.basis.get(name, value) != value]:
         raise LakeferryError(
             f"The entity's {' and '.join(changed)} changed since its checkpoint was taken. Change that back, "
-            f"or start over with: lakeferry reset {entity.name}"
+            f"or start over with: lakeferry reset {entity.label}"
         )
     return checkpoint.position
 

@@ -12,7 +12,6 @@ from itertools import takewhile
 from typing import Literal
 
 from lakeferry.config.schedule import Window
-from lakeferry.config.settings import connection_key
 from lakeferry.ledger import runs, windows
 from lakeferry.ledger.records import Reading
 from lakeferry.ledger.runs import NewRun
@@ -20,13 +19,14 @@ from lakeferry.ledger.tasks import Listed, Planned
 from lakeferry.ledger.windows import Owed
 from lakeferry.model import clock
 from lakeferry.model.entity import Entity
+from lakeferry.model.names import connection_key
 from lakeferry.runs.services import Services
 
 
 def definition(entity: Entity) -> str:
     """Stands for what a control row asks of its source."""
     asked = (connection_key(entity.source_system), entity.name, entity.column_list, entity.filter_clause)
-    return hashlib.sha256(repr(asked).encode()).hexdigest()[:32]
+    return hashlib.sha256(repr(asked + entity.options.exclude_columns).encode()).hexdigest()[:32]
 
 
 class WindowPlanner:
@@ -104,7 +104,7 @@ class WindowPlanner:
         """The schedule's own, unless the slot before it was served under another schedule."""
         schedule = self._schedule
         # A daily group's slots on one date share a file, so the window reaches back past all of them.
-        before = slot if schedule.sub_daily else clock.midnight(slot.date())
+        before = slot if schedule.sub_daily else schedule.start_of(schedule.day_of(slot))
         previous = self._control.read(runs.last_served, self._run.group, before)
         if schedule.expression and previous and schedule.latest(previous) != previous:
             return Window(previous, slot)

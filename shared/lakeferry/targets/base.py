@@ -3,12 +3,12 @@
 import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, ClassVar, Protocol
 
-from lakeferry.config.schedule import Window
+from lakeferry.config.schedule import Schedule, Window
 from lakeferry.config.settings import Settings
 from lakeferry.engines.base import Engine
 from lakeferry.engines.pool import Pool
@@ -18,6 +18,7 @@ from lakeferry.ledger.records import Claim, Decision, EntityState, Outcome
 from lakeferry.loads.base import Extract, Load, ReadBack
 from lakeferry.model.columns import Column
 from lakeferry.model.entity import Deletes, Entity
+from lakeferry.model.errors import Refused
 from lakeferry.model.record import Record
 from lakeferry.model.stopping import Stop
 from lakeferry.model.table import Table
@@ -58,6 +59,8 @@ class Target(ABC):
     uses_lake: ClassVar[bool] = False
     keeps_slots: ClassVar[bool] = False
     """It tells the slots apart, so it can take a window, a backfill, or a load in chunks."""
+    needs_key: ClassVar[bool] = True
+    """To take an increment."""
     mirrors: ClassVar[bool] = False
     """By default it loses the rows that the source has lost, even where only a sweep can tell of them."""
 
@@ -98,6 +101,15 @@ class Target(ABC):
         """A wildcard's tables as this target takes them."""
         return tables
 
+    @staticmethod
+    def for_tenant(row: Mapping[str, Any], system: str) -> dict[str, Any]:
+        """The cells that give one of a row's many connections a place of its own."""
+        return {"target_folder": f"{(row['target_folder'] or '').strip()}/{system}"}
+
+    def tidy(self, now: datetime) -> None:
+        """After a load: removes what is not to be kept any longer."""
+        return
+
     def taken(self, source: Engine, column: Column) -> Column:
         """A source's column, in the form in which it is best read for this target."""
         return column
@@ -124,6 +136,13 @@ class Target(ABC):
     @property
     def takes_slots(self) -> bool:
         return self.keeps_slots and not self.load.is_incremental
+
+    @property
+    def schedule(self) -> Schedule:
+        """A bad one stops its group elsewhere."""
+        with suppress(Refused):
+            return self.around.settings.schedule(self.entity.load_group)
+        return Schedule()
 
     @property
     def keeps_companions(self) -> bool:

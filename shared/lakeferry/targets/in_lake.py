@@ -6,8 +6,7 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
-from lakeferry.lake.base import CONTAINER
-from lakeferry.model.entity import Entity
+from lakeferry.model.entity import CONTAINER, Entity
 from lakeferry.model.table import Table
 from lakeferry.targets.base import Target
 

@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 from lakeferry import Project, Run
 from lakeferry.checks import deep
 from lakeferry.checks.deep import Echo
-from lakeferry.checks.doctor import Check, examine
+from lakeferry.checks.doctor import Check, as_json, examine
 from lakeferry.durable.driver import Driver
 from lakeferry.model import events
 from lakeferry.model.errors import GroupBusy, LakeferryError, NotFound, Refused, TransientError, brief
@@ -146,8 +146,8 @@ def create_api(services: Callable[[], Services], launch: Launch | None = None, e
 
 
 def _health(checks: list[Check]) -> Response:
-    is_well = all(check.ok for check in checks)
-    return JSONResponse({"ok": is_well, "checks": [check._asdict() for check in checks]}, 200 if is_well else 503)
+    found = as_json(checks)
+    return JSONResponse(found, 200 if found["ok"] else 503)
 
 
 def _problem(_: Request, error: Exception) -> Response:

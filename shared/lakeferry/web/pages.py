@@ -29,7 +29,7 @@ from lakeferry.runs.services import Services
 
 _ENTITIES_A_PAGE, _RUNS_A_PAGE, _LOADS_SHOWN = 100, 20, 60
 _FOLDER = Path(__file__).parent / "templates"
-_STYLE, _SCRIPT = ((_FOLDER / name).read_text() for name in ("page.css", "page.js"))
+_STYLE, _SCRIPT = ((_FOLDER / name).read_text("utf-8") for name in ("page.css", "page.js"))
 
 
 def _allowed(inline: str) -> str:

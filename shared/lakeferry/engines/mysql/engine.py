@@ -42,6 +42,7 @@ class MySql(Engine):
     _native: wire.Wire
     lexicon = fragments.MYSQL
     driver_errors = (pymysql.Error,)
+    has_information_schema = gives_many_results = True
     read_grants = grants.on_source("<user>", ["<database>"])
     hard_values = {
         "CAST(3349714808 AS UNSIGNED)": "3349714808",
@@ -115,6 +116,10 @@ class MySql(Engine):
 
     def tables(self) -> list[Table]:
         return [Table(*row) for row in self.rows(f"SELECT table_schema, table_name {_USER_TABLES}")]
+
+    def views(self) -> list[Table]:
+        listed = _USER_TABLES.replace("'BASE TABLE', 'SYSTEM VERSIONED'", "'VIEW'")
+        return [Table(*row) for row in self.rows(f"SELECT table_schema, table_name {listed}")]
 
     def row_counts(self) -> dict[Table, int]:
         found = self.rows(f"SELECT table_schema, table_name, table_rows {_USER_TABLES}")

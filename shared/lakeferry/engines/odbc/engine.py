@@ -97,8 +97,14 @@ class Odbc(Engine):
             self._native.rollback()
 
     def tables(self) -> list[Table]:
+        return self._listed("TABLE")
+
+    def views(self) -> list[Table]:
+        return self._listed("VIEW")
+
+    def _listed(self, kind: str) -> list[Table]:
         with self.translated():
-            found = self._cursor.tables(tableType="TABLE").fetchall()
+            found = self._cursor.tables(tableType=kind).fetchall()
         return [Table(row[1] or row[0] or "main", row[2]) for row in found]
 
     def primary_key(self, table: Table) -> list[str]:

@@ -47,6 +47,7 @@ class Postgres(Engine):
     _policies = ""
     lexicon = fragments.POSTGRES
     driver_errors = (psycopg.Error,)
+    has_information_schema = True
     read_grants = grants.on_source("<user>")
     hard_values = {
         "9223372036854775807::bigint": "9223372036854775807",
@@ -178,6 +179,17 @@ class Postgres(Engine):
 
     def tables(self) -> list[Table]:
         return [Table(*row) for row in self.rows(f"SELECT n.nspname::text, c.relname::text {catalog.USER_TABLES}")]
+
+    def views(self) -> list[Table]:
+        """With the materialized ones, and the foreign tables."""
+        listed = catalog.USER_TABLES.replace("'r', 'p'", "'v', 'm', 'f'")
+        return [Table(*row) for row in self.rows(f"SELECT n.nspname::text, c.relname::text {listed}")]
+
+    def listed_columns(self, table: Table) -> list[str]:
+        query = (
+            "SELECT attname::text FROM pg_attribute WHERE attrelid = to_regclass(?) AND attnum > 0 AND NOT attisdropped"
+        )
+        return [name for (name,) in self.rows(Sql(f"{query} ORDER BY attnum", (self.qualified(table),)))]
 
     def row_counts(self) -> dict[Table, int]:
         found = self.rows(f"SELECT n.nspname::text, c.relname::text, c.reltuples::bigint {catalog.USER_TABLES}")

@@ -37,6 +37,7 @@ class Sqlite(Engine):
     lexicon = fragments.SQLITE
     driver_errors = (sqlite3.Error,)
     only_schema = "main"
+    is_loosely_typed = True
     control_dialect = "lakeferry.engines.sqlite.control:SqliteControl"
     _writable = False
 
@@ -45,7 +46,8 @@ class Sqlite(Engine):
         path = Path(connection.address)
         try:
             native = sqlite3.connect(
-                f"{path.as_uri()}?mode={'rwc' if writable else 'ro'}",
+                # SQLite takes a share's server only as the start of the path.
+                f"{re.sub('^file://(?!/)', 'file:////', path.as_uri())}?mode={'rwc' if writable else 'ro'}",
                 uri=True,
                 timeout=0.25,
                 isolation_level=None,
@@ -104,6 +106,9 @@ class Sqlite(Engine):
             r"AND name NOT LIKE 'sqlite\_%' ESCAPE '\'"
         )
         return [Table("main", name) for (name,) in found]
+
+    def views(self) -> list[Table]:
+        return [Table("main", name) for (name,) in self.rows("SELECT name FROM sqlite_master WHERE type = 'view'")]
 
     def row_counts(self) -> dict[Table, int]:
         return {table.folded(): self.value(f"SELECT count(*) FROM {self.qualified(table)}") for table in self.tables()}

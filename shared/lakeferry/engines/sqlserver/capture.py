@@ -3,6 +3,7 @@
 The change tables are read directly, because only they have `__$command_id`, which orders the changes of one commit.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from functools import reduce
@@ -101,6 +102,12 @@ class CaptureLog(ChangeLog):
             "committed": committed if self._end == harvested else None,
             "partitions": self._partitions,
         }
+
+    def position_at(self, value: str) -> dict[str, Any]:
+        if not re.fullmatch(r"(?i)(0x)?[0-9a-f]{20}", value):
+            raise ValueError("give the last LSN that was taken, as 0x and 20 hexadecimal digits")
+        own = {"instance": self._instance.name, "created": self._instance.created}
+        return {"lsn": f"{int(value, 16):020x}", "database": self._source.whereabouts(), **own}
 
     def _check_same_log(self, here: dict[str, str | None]) -> None:
         """A restored log uses the same LSNs again, but not at the same times."""

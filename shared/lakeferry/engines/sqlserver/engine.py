@@ -59,6 +59,8 @@ class SqlServer(Engine):
         "CAST('9999-12-31T23:59:59.9999994' AS datetime2(7))": "9999-12-31 23:59:59.999999",
         "CAST('2026-01-31T00:00:00.000001-09:30' AS datetimeoffset(6))": "2026-01-31 09:30:00.000001+00:00",
     }
+    has_information_schema = gives_many_results = True
+    calls = ("EXEC {}", "SELECT {}()")
     read_grants = grants.on_source("[<user>]")
     control_dialect = "lakeferry.engines.sqlserver.control:SqlServerControl"
 
@@ -134,12 +136,6 @@ class SqlServer(Engine):
                 pass
             return list(cursor.fetchall())
 
-    def execute_all(self, statement: str) -> None:
-        cursor = self.execute(statement)
-        with self.translated():
-            while cursor.nextset():
-                pass
-
     def begin_reading(self) -> None:
         if not self._is_isolated:
             allows_snapshot, reads_versions, edition = self.rows(_ISOLATION)[0]
@@ -163,10 +159,16 @@ class SqlServer(Engine):
         return "/".join(self.rows("SELECT CAST(SERVERPROPERTY('ServerName') AS nvarchar(256)), DB_NAME()")[0])
 
     def tables(self) -> list[Table]:
+        return self._listed("BASE TABLE")
+
+    def views(self) -> list[Table]:
+        return self._listed("VIEW")
+
+    def _listed(self, kind: str) -> list[Table]:
         found = self.rows(
             "SELECT CAST(TABLE_SCHEMA AS nvarchar(128)), CAST(TABLE_NAME AS nvarchar(128)) "
-            "FROM INFORMATION_SCHEMA.TABLES WHERE TABLE_TYPE = 'BASE TABLE' "
-            "AND TABLE_SCHEMA <> 'cdc' AND TABLE_NAME NOT IN ('systranschemas', 'sysdiagrams')"
+            f"FROM INFORMATION_SCHEMA.TABLES WHERE TABLE_TYPE = '{kind}' "
+            "AND TABLE_SCHEMA NOT IN ('cdc', 'sys') AND TABLE_NAME NOT IN ('systranschemas', 'sysdiagrams')"
         )
         return [Table(*row) for row in found]
 

@@ -68,6 +68,12 @@ class TrackedChanges(ChangeLog):
             "has_rows": self._has_rows,
         }
 
+    def position_at(self, value: str) -> dict[str, Any]:
+        if not value.isdecimal():
+            raise ValueError("give the last version that was taken, as a whole number")
+        own = {"table_id": self._table_id, "began": self._began, "has_rows": False}
+        return {"lsn": f"{int(value):020x}", "database": self._source.whereabouts(), **own}
+
     def missed(self, columns: Sequence[Column]) -> str | None:
         return None
 

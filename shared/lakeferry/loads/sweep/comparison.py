@@ -11,8 +11,9 @@ from lakeferry.loads.base import Landed, ReadBack
 from lakeferry.loads.selection import Selection
 from lakeferry.loads.sweep.hashing import Hasher, mixed
 from lakeferry.loads.sweep.partitions import Partitions
-from lakeferry.model.columns import Changes, Column, Kind, arrow_schema, with_companions
+from lakeferry.model.columns import Changes, Column, Kind, arrow_schema, counter, with_companions
 from lakeferry.model.errors import LakeferryError
+from lakeferry.model.sql import Sql
 from lakeferry.model.values import last_of_each
 
 KEY, ROW, _IS_DELETE = range(3)
@@ -21,7 +22,10 @@ KEY, ROW, _IS_DELETE = range(3)
 class Comparison:
     """`missing` and `gone` have a key's mark, its row's mark, a flag, and then the key's own columns."""
 
-    def __init__(self, selection: Selection, key: Sequence[Column], watermark: Column, landed: ReadBack) -> None:
+    def __init__(
+        self, selection: Selection, key: Sequence[Column], watermark: Column, landed: ReadBack, due: Sql | None
+    ) -> None:
+        self._due = due
         self._selection, self._landed, self._is_keyed = selection, landed, bool(key)
         self.key = list(key or [watermark])
         # A SQL target may fill the watermark's column itself, as it does a rowversion. The keys must then do.
@@ -48,7 +52,7 @@ class Comparison:
             if column.name.casefold() not in found:
                 raise LakeferryError(
                     f"Rows that landed earlier lack '{column.name}', so they cannot be swept. Set options.sweep_hours "
-                    f"to 0, or run: lakeferry reset {self._selection.entity.name}"
+                    f"to 0, or run: lakeferry reset {self._selection.entity.label}"
                 )
         return [self._comparable(found[column.name.casefold()]) for column in self.columns]
 
@@ -59,10 +63,14 @@ class Comparison:
             found.append(mixed(found[-1] if found else None, hasher.bits(column, batch)))
         return found[len(self.key) - 1], found[-1]
 
-    def _source_rows(self) -> Iterator[pa.RecordBatch]:
-        for batch in self._selection.read(only=self.columns):
+    def _source_rows(self, finds_gone: bool) -> Iterator[pa.RecordBatch]:
+        """The flag marks a row that is not due. Such a row is read only to show that it is not gone."""
+        is_due = counter("lakeferry_due", self._selection.columns)
+        flag = (is_due, self._due) if self._due and finds_gone else None
+        for batch in self._selection.read(None if flag else self._due, flag, only=self.columns):
             keys = [batch[column.name] for column in with_companions(self.key)]
-            yield pa.record_batch([*self.marks(batch), pa.repeat(False, len(batch)), *keys], self._schema)
+            is_passed = pc.equal(batch[is_due.name], 0) if flag else pa.repeat(False, len(batch))
+            yield pa.record_batch([*self.marks(batch), is_passed, *keys], self._schema)
 
     def _landed_rows(self, with_keys: bool) -> Iterator[pa.RecordBatch]:
         schema = self._schema if with_keys else pa.schema(list(self._schema)[: _IS_DELETE + 1])
@@ -83,7 +91,7 @@ class Comparison:
             except pa.ArrowException as error:
                 raise LakeferryError(
                     f"A key that has landed in '{landed.name}' is no {column.native}, so its delete cannot be told. "
-                    f"Set options.deletes to 'ignore', or run: lakeferry reset {self._selection.entity.name}"
+                    f"Set options.deletes to 'ignore', or run: lakeferry reset {self._selection.entity.label}"
                 ) from error
             for each in column.companions:
                 name = names.get(each.name.casefold())
@@ -98,7 +106,7 @@ class Comparison:
         missing, gone = [], []
         with ExitStack() as opened, ThreadPoolExecutor(1, "lakeferry-sweep") as beside:
             reading = beside.submit(Partitions, self._landed_rows(finds_gone), landed_schema)
-            source = opened.enter_context(closing(Partitions(self._source_rows(), self._schema)))
+            source = opened.enter_context(closing(Partitions(self._source_rows(finds_gone), self._schema)))
             landed = opened.enter_context(closing(reading.result()))
             for number in source.used() | landed.used():
                 theirs, ours = source.part(number), landed.part(number)
@@ -111,6 +119,7 @@ class Comparison:
                     live = latest.filter(pc.invert(latest[_IS_DELETE]))
                 self.held += len(live)
                 lacking = _not_in(theirs, live, ROW)
+                lacking = lacking.filter(pc.invert(lacking[_IS_DELETE]))
                 # Rows that share a key cannot all be its latest.
                 if len(lacking) and len(theirs[KEY].unique()) < len(theirs):
                     lacking = _not_in(lacking, ours, ROW)

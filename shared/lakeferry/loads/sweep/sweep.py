@@ -31,7 +31,10 @@ class Sweep:
         watermark: Column,
         read_back: Callable[[Selection], AbstractContextManager[ReadBack]],
         finds_gone: bool,
+        due: Sql | None,
     ) -> None:
+        """Where `due` is given, the other rows are not to land."""
+        self._due = due
         self._selection, self._read_back, self.notes = selection, read_back, list[Note]()
         self._found: Comparison | None = None
         try:
@@ -52,7 +55,7 @@ class Sweep:
             # Where a consumer takes files away, those that are left do not tell which version is a key's last.
             if not landed.pieces or not (refills or landed.sources):
                 return None
-            found = Comparison(selection, key, watermark, landed)
+            found = Comparison(selection, key, watermark, landed, self._due)
             found.run(finds_gone, finds_absent=refills)
         return found
 

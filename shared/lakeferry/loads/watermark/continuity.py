@@ -31,7 +31,7 @@ def is_vouched_for(position: dict[str, Any], here: dict[str, str | None]) -> boo
 def misfit(selection: Selection, cause: str) -> LakeferryError:
     return LakeferryError(
         f"The checkpoint no longer fits {selection.table}: {cause}. "
-        f"To start over from its rows as they are, run: lakeferry reset {selection.entity.name}"
+        f"To start over from its rows as they are, run: lakeferry reset {selection.entity.label}"
     )
 
 

@@ -15,16 +15,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pydantic import Field
 
+from lakeferry.engines.base import Engine
 from lakeferry.ledger.records import Checkpoint
 from lakeferry.loads import drift
-from lakeferry.loads.base import Extract, Load, Start
+from lakeferry.loads.base import Extract, Load, Start, in_full
 from lakeferry.loads.landed_hashes import LandedHashes
 from lakeferry.loads.selection import Selection
 from lakeferry.loads.sweep.sweep import Sweep
-from lakeferry.loads.watermark import continuity, floors, rowversion
+from lakeferry.loads.watermark import adoption, continuity, floors, rowversion
 from lakeferry.model.columns import Changes, Column, Kind, counter, find_column
-from lakeferry.model.entity import Entity
+from lakeferry.model.entity import Entity, listed_names
 from lakeferry.model.errors import LakeferryError
+from lakeferry.model.names import matches_any
 from lakeferry.model.record import Record
 from lakeferry.model.sql import Sql, over
 from lakeferry.model.values import row_digests
@@ -48,6 +50,28 @@ class WatermarkLoad(Load):
     def basis(self) -> dict[str, str | None]:
         return {"watermark_column": (self.entity.watermark_column or "").casefold()}
 
+    def for_tables(self, source: Engine, matched: list[Entity], needs_key: bool) -> list[Entity]:
+        """Each takes the first of the candidates that it has."""
+        tables, options = [each.table for each in matched], self.entity.options
+        listed = listed_names(self.entity.watermark_column)
+        candidates = [name for name in listed if not matches_any(options.exclude_columns, name)]
+        found = source.columns_among(tables, listed)
+        keys = source.primary_keys(tables) if needs_key and not self.entity.key_columns else None
+
+        def own(entity: Entity) -> Entity:
+            names = {name.casefold(): name for name in found.get(entity.table.folded(), ())}
+            name = next((names[each.casefold()] for each in candidates if each.casefold() in names), None)
+            is_served = name and (keys is None or keys.get(entity.table))
+            return entity.model_copy(update={"watermark_column": name}) if is_served else in_full(entity)
+
+        return list(map(own, matched))
+
+    def position_at(self, selection: Selection, value: str) -> dict[str, Any]:
+        return adoption.position_at(selection, *self._column(selection, None), value)
+
+    def effect(self, selection: Selection, position: dict[str, Any], former: dict[str, Any] | None = None) -> str:
+        return adoption.effect(selection, self._column(selection, position)[0], position, former)
+
     def check(self, selection: Selection, position: dict[str, Any] | None) -> Extract:
         self._column(selection, position)
         return Extract(selection, mode="baseline")
@@ -65,7 +89,7 @@ class WatermarkLoad(Load):
         if position and position["watermark"] is not None and position["scale"] != scale:
             raise LakeferryError(
                 f"The checkpoint is a {position['scale']}, but '{column.name}' is now {column.native}. "
-                f"Run: lakeferry reset {self.entity.name}"
+                f"Run: lakeferry reset {self.entity.label}"
             )
         return column, scale
 
@@ -77,22 +101,26 @@ class WatermarkLoad(Load):
             utc = selection.source.in_utc(column, datetime.fromisoformat(position["floor"]))
             position = position | {"floor": floors.stored(utc)}
         sweep, floor = None, position["floor"] if position else None
+        kept = {"after": position["after"]} if position and "after" in position else {}
+        due = adoption.later(selection, column, kept["after"]) if kept else None
         if position and start.sweep:
             own = find_column(selection.columns, column.name, "watermark_column")
-            sweep = Sweep(selection, own, start.sweep, finds_gone=start.tells_of_deletes)
+            sweep = Sweep(selection, own, start.sweep, start.tells_of_deletes, due)
         if scale == "rowversion":
             batches, moved = rowversion.read(selection, column, position)
             below = floor and rowversion.compared(selection, column, "<", floor)
         else:
             # The earliest that the clock which fills the column can show.
             now = (start.now if column.kind is Kind.INSTANT else start.now + self._zone).replace(microsecond=0)
-            batches, moved = _with_overlap(selection, column, position or {}, start.hashes, now, sweep)
+            batches, moved = _with_overlap(
+                selection.narrowed(due) if due else selection, column, position or {}, start.hashes, now, sweep
+            )
             below = None if floor is None else floors.compared(selection, column, "<", floors.parsed(column, floor))
         extract = Extract(
             selection,
             sweep.completed(batches, below or None) if sweep else batches,
             "increment" if position else "baseline",
-            position={**moved, "scale": scale},
+            position={**moved, **kept, "scale": scale},
             bounds={"column": column.name, "from": floor, "to": moved["watermark"]},
             notes=sweep.notes if sweep else [],
         )
@@ -106,10 +134,9 @@ class WatermarkLoad(Load):
     @staticmethod
     def describe(checkpoint: Checkpoint) -> str:
         name, top, floor = checkpoint.basis["watermark_column"], *map(checkpoint.position.get, ("watermark", "floor"))
-        return (
-            f"{f'{name} at {top}' if top else f'no settled {name} yet'}; the next load reads from "
-            f"{floor or 'the start'}"
-        )
+        after = checkpoint.position.get("after")
+        start = f"from {floor}" if floor is not None else "from the start" if after is None else f"after {after}"
+        return f"{f'{name} at {top}' if top else f'no settled {name} yet'}; the next load reads {start}"
 
 
 def _with_overlap(

@@ -147,7 +147,9 @@ class DeltaDelivery(Delivery):
         """The task's own. A daily group's date is loaded afresh whole, whatever its schedule's time was then."""
         reading, slot = self._claim.reading, self._claim.slot
         is_whole_date = reading and reading.mode == "replace" and not reading.is_sub_daily
-        day = (clock.midnight(slot.date()) + timedelta(seconds=each) for each in range(86_400))
+        schedule = self._target.schedule
+        start, end = (schedule.start_of(schedule.day_of(slot) + timedelta(days)) for days in (0, 1))
+        day = (start + timedelta(seconds=each) for each in range(int((end - start).total_seconds())))
         return pa.array(day if is_whole_date else [slot], WINDOW.arrow_type)
 
     def _write(self, batches: Iterator[pa.RecordBatch]) -> list[Added]:

@@ -44,7 +44,7 @@ def layout_for(target: Target, extract: Extract, table: Snapshot, known: EntityS
 
 def way_out(entity: Entity) -> str:
     """From rows that no longer fit. No baseline would bring a table's earlier windows back."""
-    return "set another target_table" if entity.windowed else f"run: lakeferry reset {entity.name}"
+    return "set another target_table" if entity.windowed else f"run: lakeferry reset {entity.label}"
 
 
 def key_for(extract: Extract, companions: bool) -> list[Column]:

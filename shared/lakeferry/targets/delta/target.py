@@ -36,6 +36,7 @@ class DeltaTarget(LakeTarget):
     @staticmethod
     def problems(entity: Entity) -> list[str]:
         rules = {
+            "options.keep_days is for Parquet targets": getattr(entity.options, "keep_days", None),
             "options.path is for Parquet targets": getattr(entity.options, "path", None),
             "a Delta table's target_folder cannot hold %": "%" in entity.target_folder,
         }

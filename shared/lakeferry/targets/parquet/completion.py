@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from datetime import date
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -23,10 +24,10 @@ Hasher = Callable[[pa.RecordBatch], list[bytes]]
 class Completion(ExitStack):
     """Making one reads the source, and keeps the rows that are to be added on the temporary disk."""
 
-    def __init__(self, lake: Lake, landed: Manifest, extract: Extract, refreshes: bool) -> None:
+    def __init__(self, lake: Lake, landed: Manifest, extract: Extract, refreshes: bool, day: date) -> None:
         """When it `refreshes`, a row whose key has landed with other values takes that row's place."""
         super().__init__()
-        self._lake, self._landed, self._extract = lake, landed, extract
+        self._lake, self._landed, self._extract, self._day = lake, landed, extract, day
         self._old = {column.name.casefold(): column for column in landed.columns}
         shared = [column for column in extract.columns if column.name.casefold() in self._old]
         key = extract.selection.key()
@@ -112,7 +113,7 @@ class Completion(ExitStack):
     def _cannot(self, reason: str) -> LakeferryError:
         return LakeferryError(
             f"Rows cannot be added to {self._landed.files[0].path}: {reason}. To replace that window by the source's "
-            f"rows, run it with --date {self._landed.slot:%Y-%m-%d}."
+            f"rows, run it with --date {self._day}."
         )
 
 

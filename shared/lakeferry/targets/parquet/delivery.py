@@ -26,7 +26,7 @@ class ParquetDelivery(Delivery):
         super().__init__()
         self._target, self._entity, self._claim, self._layout = target, target.entity, claim, layout
         self._lake, self._companions = target.around.lake, target.around.settings.companion_columns
-        self._location, self._sequence = locate(target.entity, layout, claim.slot), 0
+        self._location, self._sequence = locate(target.entity, layout, target.schedule.local(claim.slot)), 0
         self._files: Sequence[Staged] = ()
         self._there: list[ListedFile] = []
         self._is_past = self._is_left_alone = False
@@ -42,7 +42,7 @@ class ParquetDelivery(Delivery):
             if self._is_left_alone and reading.has_landed and self._is_foreign:
                 raise LakeferryError(
                     f"{self._location.manifest} is missing or damaged, so its window cannot be completed. "
-                    f"To replace it by the source's rows, run it with --date {claim.slot:%Y-%m-%d}."
+                    f"To replace it by the source's rows, run it with --date {target.schedule.day_of(claim.slot)}."
                 )
         self.takes_parts = not (self._there or self._is_left_alone)
 
@@ -94,7 +94,9 @@ class ParquetDelivery(Delivery):
 
     def _complete(self, extract: Extract, landed: Manifest) -> Landing:
         location, chunk_rows = self._location, self._target.load.chunk_rows
-        completion = self.enter_context(Completion(self._lake, landed, extract, refreshes=not self._is_past))
+        completion = self.enter_context(
+            Completion(self._lake, landed, extract, not self._is_past, self._target.schedule.day_of(landed.slot))
+        )
         paths = [file.path for file in landed.files]
         is_as_asked = self._is_past or bool(chunk_rows) == (paths != [location.file])
         if not completion.added and landed == self._landed and landed.window == self.window and is_as_asked:

@@ -4,9 +4,11 @@ import re
 from dataclasses import dataclass
 from datetime import datetime
 
+from lakeferry.model.clock import time_tokens
 from lakeferry.model.entity import Entity
 
 PATH_TOKENS = ("schema", "table", "date", "yyyy", "MM", "dd", "HHmm")
+_DIGITS = {"date": r"\d{4}-\d\d-\d\d", "yyyy": r"\d{4}", "HHmm": r"\d{4}(?:-2)?"}
 _SUFFIX = ".parquet"
 MANIFEST_SUFFIX = ".manifest.json"
 
@@ -55,18 +57,36 @@ def _names(entity: Entity) -> dict[str, str]:
 
 
 def locate(entity: Entity, layout: str, slot: datetime) -> Location:
-    day = slot.date().isoformat()
-    path = layout.format(**_names(entity), date=day, yyyy=day[:4], MM=day[5:7], dd=day[8:], HHmm=f"{slot:%H%M}")
+    """`slot` is in the group's zone."""
+    path = layout.format(**_names(entity), **time_tokens(slot))
     folder, _, stem = _under_target(entity, path).rpartition("/")
     return Location(folder, stem)
 
 
+def _pattern(entity: Entity, layout: str) -> tuple[str, str]:
+    """The folder that holds all of an entity's files, and how their paths start. Each token has a group."""
+    marked = layout.format(**_names(entity), **{token: f"\0{token}\0" for token in time_tokens(datetime.min)})
+    folder, _, stem = _under_target(entity, marked).rpartition("/")
+    seen: set[str] = set()
+
+    def group(token: re.Match[str]) -> str:
+        is_first = token[1] not in seen
+        seen.add(token[1])
+        return f"(?P<{token[1]}>{_DIGITS.get(token[1], '[0-9]{2}')})" if is_first else f"(?P={token[1]})"
+
+    pattern = re.sub(r"\0(\w+)\0", group, f"{re.escape(folder)}/(?P<manifest>_)?{re.escape(stem)}")
+    return f"{folder}/".partition("\0")[0].rpartition("/")[0], pattern
+
+
+def dated_manifests(entity: Entity, layout: str) -> tuple[str, re.Pattern[str]]:
+    folder, pattern = _pattern(entity, layout)
+    return folder, re.compile(pattern + re.escape(MANIFEST_SUFFIX))
+
+
 def increment_files(entity: Entity, layout: str) -> tuple[str, re.Pattern[str]]:
     """The folder that holds all of an entity's increments, and what the paths of their files and manifests match."""
-    marked = layout.format(**_names(entity), **dict.fromkeys(("date", "yyyy", "MM", "dd", "HHmm"), "\0"))
-    folder, _, stem = _under_target(entity, marked).rpartition("/")
-    pattern = f"{re.escape(folder)}/(?P<manifest>_)?{re.escape(stem)}".replace("\0", r"[\d-]+")
-    return f"{folder}/".partition("\0")[0].rpartition("/")[0], re.compile(
+    folder, pattern = _pattern(entity, layout)
+    return folder, re.compile(
         rf"{pattern}_(?P<sequence>0\d{{7}})(?P<baseline>_baseline)?"
         rf"(?(manifest){re.escape(MANIFEST_SUFFIX)}|{re.escape(_SUFFIX)})"
     )

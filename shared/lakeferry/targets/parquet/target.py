@@ -1,26 +1,26 @@
 """Dated Parquet files in the lake."""
 
 import re
-from contextlib import ExitStack, suppress
-from datetime import datetime
+from contextlib import ExitStack
+from datetime import datetime, timedelta
 from itertools import chain
 from typing import Any
 from urllib.parse import quote
 
 from pydantic import Field, field_validator
 
-from lakeferry.config.schedule import Schedule, Window
+from lakeferry.config.schedule import Window
 from lakeferry.ledger.records import Claim, Decision, EntityState
 from lakeferry.loads.base import Extract, Landed, ReadBack
 from lakeferry.model.columns import Changes, with_companions
 from lakeferry.model.entity import Entity, relative_path
-from lakeferry.model.errors import LakeferryError, Refused
+from lakeferry.model.errors import LakeferryError
 from lakeferry.model.record import Record
 from lakeferry.model.stopping import Stop
 from lakeferry.model.table import Table
 from lakeferry.targets.base import Catalog, Delivery, Surroundings
 from lakeferry.targets.in_lake import KEPT, LONGEST_STEP, LakeTarget, marked, unique_step
-from lakeferry.targets.parquet import publishing
+from lakeferry.targets.parquet import expiry, publishing
 from lakeferry.targets.parquet.delivery import ParquetDelivery
 from lakeferry.targets.parquet.increments import Increments
 from lakeferry.targets.parquet.layout import PATH_TOKENS, locate, path_name, template
@@ -33,8 +33,11 @@ _LONGEST_FOLDER, _LONGEST_STEM = 400, 220
 
 
 class ParquetTarget(LakeTarget):
+    needs_key = False
+
     class Options(Record):
         path: str | None = Field(default=None, min_length=1)
+        keep_days: int | None = Field(default=None, ge=1, le=36_500, strict=True)
 
         @field_validator("path")
         @classmethod
@@ -60,27 +63,32 @@ class ParquetTarget(LakeTarget):
         return self.entity.options.own(self.Options).path
 
     @property
-    def _schedule(self) -> Schedule:
-        with suppress(Refused):
-            return self.around.settings.schedule(self.entity.load_group)
-        return Schedule()
+    def _keep_days(self) -> int | None:
+        return self.entity.options.own(self.Options).keep_days
+
+    def tidy(self, now: datetime) -> None:
+        if self._keep_days and not self.load.is_incremental:
+            first_kept = self.schedule.day_of(now) - timedelta(self._keep_days)
+            expiry.remove_before(self.around.lake, self.entity, self._layout(), first_kept)
 
     def _layout(self, sub_daily: bool | None = None) -> str:
-        sub_daily = self._schedule.sub_daily if sub_daily is None else sub_daily
+        sub_daily = self.schedule.sub_daily if sub_daily is None else sub_daily
         return template(self._path, hourly=sub_daily and not self.load.is_incremental)
 
     def identity(self) -> str:
         return f"parquet:{locate(self.entity, self._layout(), _ANY_SLOT).file}"
 
     def spot(self, slot: datetime) -> str:
-        return f"the path {locate(self.entity, self._layout(), slot).file}"
+        return f"the path {locate(self.entity, self._layout(), self.schedule.local(slot)).file}"
 
     def check_settings(self) -> None:
-        if not self.entity.windowed:
-            return
-        schedule, layout = self._schedule, self._layout()
+        schedule, layout = self.schedule, self._layout()
         dated = "{date}" in layout or all(token in layout for token in ("{yyyy}", "{MM}", "{dd}"))
-        if not dated or (schedule.sub_daily and "{HHmm}" not in layout) or schedule.sub_minute:
+        if self._keep_days and (not dated or (self.load.is_incremental and not self.entity.is_wildcard)):
+            raise LakeferryError("options.keep_days is for full loads whose path holds the date.")
+        if self.entity.windowed and (
+            not dated or (schedule.sub_daily and "{HHmm}" not in layout) or schedule.sub_minute
+        ):
             raise LakeferryError(
                 "One window would overwrite another: the path must hold the date, and {HHmm} if the group "
                 "fires more than once a day. No group that filters by window may fire twice in a minute."

@@ -8,15 +8,15 @@ from functools import cached_property
 from typing import Any
 
 from lakeferry.config.connections import Connection
-from lakeferry.config.settings import connection_key
 from lakeferry.engines import engine_named
 from lakeferry.engines.base import Engine
 from lakeferry.ledger import entity_state, leases, tasks
 from lakeferry.ledger.records import Claim, EntityState, Outcome
 from lakeferry.loads.base import Extract, Landed, ReadBack
 from lakeferry.model.columns import DELETED_AT, Column
-from lakeferry.model.entity import Entity
+from lakeferry.model.entity import Entity, cell_value
 from lakeferry.model.errors import LakeferryError, NotFound
+from lakeferry.model.names import connection_key
 from lakeferry.model.sql import Sql
 from lakeferry.model.status import Status
 from lakeferry.model.stopping import Stop
@@ -31,6 +31,7 @@ class SqlTarget(Target):
     def problems(entity: Entity) -> list[str]:
         rules = {
             "target_type 'sql' needs a target_system": not entity.target_system,
+            "options.keep_days is for Parquet targets": getattr(entity.options, "keep_days", None),
             "options.path is for Parquet targets": getattr(entity.options, "path", None),
         }
         return [message for message, is_broken in rules.items() if is_broken]
@@ -39,6 +40,10 @@ class SqlTarget(Target):
     def destination(row: Mapping[str, Any]) -> str:
         schema, table = (row[f"target_{part}"] or row[f"source_{part}"] for part in ("schema", "table"))
         return f"{connection_key(row['target_system'] or '')}: {schema}.{table}"
+
+    @staticmethod
+    def for_tenant(row: Mapping[str, Any], system: str) -> dict[str, Any]:
+        return {"target_schema": "_".join(filter(None, (cell_value("target_schema", row["target_schema"]), system)))}
 
     @property
     def connection(self) -> Connection:

@@ -1,0 +1,84 @@
+"""A checkpoint that a person has set. Its position's `after` stays, so that no load goes back beyond it."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+from lakeferry.loads.selection import Selection
+from lakeferry.loads.watermark import floors
+from lakeferry.model import clock
+from lakeferry.model.columns import Column, Kind
+from lakeferry.model.sql import Sql
+
+_TIME = re.compile(r"(\d{4}-\d\d-\d\d)(?:[ T](\d\d:\d\d(?::\d\d)?)(\.\d{1,7})?)? ?(Z|[+-]\d\d(?::?\d\d)?)?", re.ASCII)
+_FURTHEST_ZONE = timedelta(hours=14)
+_MOST_COUNTED = 1_000_000
+
+
+def position_at(selection: Selection, column: Column, scale: str, value: str) -> dict[str, Any]:
+    after = _READERS[scale](column, value)
+    floor = f"{int(after, 16) + 1:016x}" if scale == "rowversion" else None
+    own = {"after": after, "scale": scale, "database": selection.source.whereabouts()}
+    return {"watermark": floor or after, "floor": floor, **own}
+
+
+def _time(column: Column, value: str) -> str:
+    if not (parts := _TIME.fullmatch(value)):
+        raise ValueError("give a time as 2026-01-31 23:59:59.997; a spreadsheet may have changed its form")
+    day, time, fraction, zone = parts.groups()
+    moment = datetime.fromisoformat(f"{day} {time or '00:00'}{zone or 'Z'}")
+    if moment.utcoffset() and column.kind is not Kind.INSTANT:
+        raise ValueError(f"'{column.name}' has no zone, so give the time as it shows, with no offset")
+    moment = moment.astimezone(UTC).replace(tzinfo=None)
+    if moment > clock.now() + _FURTHEST_ZONE:
+        raise ValueError("it is in the future, and would hide every row until then")
+    if column.kind is Kind.DATE:
+        return moment.date().isoformat()
+    return moment.isoformat(" ") + (fraction or "").rstrip("0").rstrip(".") + "+00:00" * (column.kind is Kind.INSTANT)
+
+
+def _whole(column: Column, value: str) -> str:
+    if not (digits := re.fullmatch(r"(-?\d+)(\.0+)?", value, re.ASCII)):
+        raise ValueError("give a whole number, with every digit and no separators")
+    return str(int(digits[1]))
+
+
+def _version(column: Column, value: str) -> str:
+    if not re.fullmatch(r"(?i)0x[0-9a-f]{1,16}|\d{1,19}", value, re.ASCII):
+        raise ValueError("give a rowversion as 0x00000000000007D1, or as a whole number")
+    return f"{int(value, 16 if value[:2].lower() == '0x' else 10):016x}"
+
+
+def _other(column: Column, value: str) -> str:
+    try:
+        return value if column.kind is Kind.TEXT else format(Decimal(value), "f")
+    except InvalidOperation:
+        raise ValueError("give a number, with a point and no separators") from None
+
+
+_READERS = {"time": _time, "number": _whole, "rowversion": _version, "value": _other}
+
+
+def later(selection: Selection, column: Column, value: str) -> Sql:
+    """The rows after one of the column's values. More can come on the same date, and a NULL is never passed."""
+    after = floors.compared(selection, column, ">=" if column.kind is Kind.DATE else ">", value)
+    return "(" + after + f" OR {selection.source.comparable(column)} IS NULL" * column.nullable + ")"
+
+
+def effect(selection: Selection, column: Column, position: dict[str, Any], former: dict[str, Any] | None) -> str:
+    def rows(where: Sql) -> str:
+        count = selection.count(where, _MOST_COUNTED + 1)
+        return f"over {_MOST_COUNTED:,} rows" if count > _MOST_COUNTED else f"{count:,} row{'s' * (count != 1)}"
+
+    bounds = [floors.from_floor(selection, column, floors.parsed(column, position["floor"]))]
+    bounds += [later(selection, column, position["after"])] if "after" in position else []
+    read = "(" + Sql(" AND ").join([Sql("1 = 1"), *filter(None, bounds)]) + ")"
+    text = f"The next run skips {rows('NOT ' + read)} and reads {rows(read)}."
+    if former and former["watermark"] is not None and former["scale"] == position["scale"]:
+        new = floors.compared(selection, column, ">=" if former["scale"] == "rowversion" else ">", former["watermark"])
+        if selection.has_rows(lost := new + " AND NOT " + read):
+            text += f" Of those skipped, {rows(lost)} came after the old checkpoint, and may never have landed."
+        if selection.has_rows(again := "NOT " + new + " AND " + read):
+            text += f" Of those read, {rows(again)} came before the old checkpoint, and will land again."
+    return text

@@ -1,0 +1,85 @@
+"""What follows a run that has wholly succeeded: its group's procedure, and then its marker."""
+
+import json
+
+from lakeferry.config.settings import Group
+from lakeferry.lake.base import container_of
+from lakeferry.ledger import leases, runs, sequels
+from lakeferry.ledger.records import Claim, Request
+from lakeferry.model import clock
+from lakeferry.model.clock import time_tokens
+from lakeferry.model.entity import Entity, Options
+from lakeferry.model.errors import TransientError
+from lakeferry.model.status import Status
+from lakeferry.model.stopping import Stop
+from lakeferry.runs.services import Services
+from lakeferry.targets.base import key_of
+
+_PROCEDURE, _MARKER = "procedure", "marker"
+_NO_DEADLINE = Options(timeout=7 * 86_400)
+
+
+def _steps(group: Group) -> list[str]:
+    return [_PROCEDURE] * bool(group.then) + [_MARKER] * bool(group.marker)
+
+
+def add_next(services: Services, run_id: str) -> bool:
+    """True if the run has one more task now. A step that an earlier try has done is not done again."""
+    if not any(map(_steps, services.settings.groups.values())):
+        return False
+    run = services.control.read(runs.get, run_id)
+    group, family = services.settings.group(run.load_group), run.retry_of or run_id
+    if not (
+        _steps(group) and Request.model_validate(run.request).is_whole and services.control.read(sequels.landed, family)
+    ):
+        return False
+    done = services.control.read(sequels.done, family)
+    for step in _steps(group):
+        system = group.procedure[0] if group.procedure and step == _PROCEDURE else "-"
+        entity = Entity(
+            source_system=system, source_schema="-", source_table=step, load_group=run.load_group, options=_NO_DEADLINE
+        )
+        key = key_of(f"{step}:{run.load_group}")
+        if step not in done and services.control.write(sequels.add, run_id, step, key, entity):
+            return True
+    return False
+
+
+def failure(services: Services, run_id: str) -> str | None:
+    steps = services.control.read(sequels.of, run_id) if any(map(_steps, services.settings.groups.values())) else []
+    return next(
+        (f"The group's {each.entity_name} failed: {each.error}" for each in steps if each.status == Status.FAILED), None
+    )
+
+
+def carry_out(services: Services, claim: Claim, stop: Stop) -> None:
+    group, control = services.settings.group(claim.entity.load_group), services.control.patient
+    if claim.entity.source_table == _PROCEDURE and group.procedure:
+        system, procedure = group.procedure
+        with services.pool.writing(services.settings.connection(system), stop) as database:
+            call = database.procedure_call(procedure)
+            control.write(leases.check_held, claim)
+            database.execute_all(call)
+            # What it has left on its session must not reach that session's next user.
+            database.close()
+    elif claim.entity.source_table == _MARKER and group.marker:
+        _write_marker(services, claim, group.marker)
+    control.write(sequels.succeed, claim)
+
+
+def _write_marker(services: Services, claim: Claim, template: str) -> None:
+    group, lake = claim.entity.load_group, services.lake
+    local = services.settings.schedule(group).local(claim.slot)
+    path = template.format(group=group, run_id=claim.run_id, **time_tokens(local))
+    entities = [
+        {"entity": each.entity_name, "entity_id": each.entity_id, "source_system": each.source_system}
+        | {"slot": clock.iso(each.slot_utc), "rows": each.rows_copied, "files": each.files or []}
+        for each in services.control.patient.read(sequels.landed, claim.retry_of or claim.run_id)
+    ]
+    content = {"run_id": claim.run_id, "group": group, "slot": clock.iso(claim.slot), "entities": entities}
+    try:
+        staged = lake.stage_bytes(path, claim.attempt_id, json.dumps(content, indent=1).encode())
+        if not lake.publish(staged.model_copy(update={"replaces": lake.version(path)})):
+            raise TransientError(f"{path} was changed by another writer while it was being published.")
+    finally:
+        lake.discard(container_of(path), claim.attempt_id)

@@ -1,0 +1,39 @@
+"""`options.keep_days`: removes an entity's old full loads, as far as their own manifests name them."""
+
+from contextlib import suppress
+from datetime import date
+
+from lakeferry.lake.base import Lake
+from lakeferry.model.entity import Entity
+from lakeferry.model.errors import LakeferryError
+from lakeferry.model.names import connection_key
+from lakeferry.targets.parquet.layout import MANIFEST_SUFFIX, dated_manifests
+from lakeferry.targets.parquet.manifest import read_manifest
+
+
+def remove_before(lake: Lake, entity: Entity, layout: str, first_kept: date) -> None:
+    """Never the newest. A manifest goes after its files, so that the next load finishes what this one cannot."""
+    folder, pattern = dated_manifests(entity, layout)
+    dated = []
+    for match in filter(None, map(pattern.fullmatch, lake.versions(f"{folder}/"))):
+        parts = match.groupdict()
+        dated.append((parts.get("date") or "{yyyy}-{MM}-{dd}".format(**parts), parts.get("HHmm") or "", match[0]))
+    for day, _, path in sorted(dated)[:-1]:
+        if day < first_kept.isoformat() and (files := _own_files(lake, entity, path)):
+            for each in (*files, path):
+                lake.delete(each)
+
+
+def _own_files(lake: Lake, entity: Entity, path: str) -> list[str]:
+    """None of a manifest that is damaged, is another entity's, or has been copied here."""
+    with suppress(LakeferryError):
+        manifest = read_manifest(lake, path)
+        folder, _, name = path.rpartition("/")
+        start = f"{folder}/{name[1:].removesuffix(MANIFEST_SUFFIX)}."
+        is_own = (connection_key(manifest.source_system), manifest.entity.casefold()) == (
+            connection_key(entity.source_system),
+            entity.name.casefold(),
+        )
+        if is_own and not manifest.sequence and all(file.path.startswith(start) for file in manifest.files):
+            return [file.path for file in manifest.files]
+    return []

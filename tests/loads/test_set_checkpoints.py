@@ -1,0 +1,111 @@
+"""Going on from where another tool has stopped."""
+
+import pytest
+
+from support.delta import DELTA, table_rows
+
+WATERMARK = {"load_type": "watermark", "watermark_column": "v"}
+
+
+def numbered(db, name="t", rows=10):
+    db.run(
+        f"CREATE TABLE {name} (id int PRIMARY KEY, v int NOT NULL)",
+        f"INSERT INTO {name} SELECT n, n FROM {db.series(rows)}",
+    )
+    return name
+
+
+@pytest.mark.parametrize("kind", ["parquet", "delta", "sql"])
+def test_no_run_or_sweep_goes_back_before_it_or_deletes_what_was_there(ferry, source, new_db, kind):
+    numbered(source)
+    if kind == "sql":
+        numbered(target := new_db("sqlite"), rows=7)
+        ferry.stage(source, "t", target, options={"deletes": "apply"}, **WATERMARK)
+    else:
+        ferry.add(source, "t", **WATERMARK, **(DELTA if kind == "delta" else {}))
+    assert "skips 7 rows and reads 3 rows." in ferry.cli("checkpoint", "set", f"{source.schema}.t", 7).out
+
+    loads = [ferry.load().one, ferry.load("--sweep").one]
+    source.run("INSERT INTO t VALUES (11, 11), (0, 0)", "DELETE FROM t WHERE id = 9")
+    loads += [ferry.load("--sweep").one, ferry.load("--sweep").one]
+
+    assert [(each["rows"], each["warnings"]) for each in loads] == [
+        (3, []),
+        (0, []),
+        (1 + (kind != "parquet"), []),
+        (0, []),
+    ]
+    held = (
+        target.rows("SELECT * FROM t") if kind == "sql" else table_rows(ferry) if kind == "delta" else ferry.current()
+    )
+    assert [row[0] for row in held] == {"parquet": [8, 9, 10, 11], "delta": [8, 10, 11], "sql": [*range(1, 9), 10, 11]}[
+        kind
+    ]
+    assert ferry.cli("verify", 1).code == 0
+    assert (ferry.cli("reset", 1).code, ferry.load().one["rows"]) == (0, 11)
+
+
+@pytest.mark.parametrize("value", ["2026-01-31 10:00:00.003", "2026-01-31T10:00:00.0030000Z"])
+def test_the_row_at_a_time_is_not_read_again(ferry, source, value):
+    source.run(f"CREATE TABLE t (id int, v {'datetime' if source.engine == 'mssql' else source.timestamp})")
+    source.run("INSERT INTO t VALUES (1, '2026-01-31 10:00:00.003'), (2, '2026-01-31 10:00:00.007'), (3, NULL)")
+    ferry.add(source, "t", **WATERMARK), ferry.cli("checkpoint", "set", 1, value), ferry.load()
+    assert ferry.current(columns="id") == [(2,), (3,)]
+
+
+def test_moving_it_says_what_is_lost_or_repeated_and_a_dry_run_moves_nothing(ferry, sqlite):
+    ferry.add(sqlite, numbered(sqlite), **WATERMARK)
+    assert "no checkpoint\n    Its next load is a baseline" in ferry.cli("checkpoint", "show").out
+    ferry.load(), sqlite.run("INSERT INTO t VALUES (11, 11), (12, 12)")
+    assert (
+        "1 row came after the old checkpoint, and may never have landed"
+        in ferry.cli("checkpoint", "set", 1, 11, "--dry-run").out
+    )
+    assert "main.t: v at 10;" in ferry.cli("checkpoint", "show", "main.t").out
+    assert "2 rows came before the old checkpoint, and will land again" in ferry.cli("checkpoint", "set", 1, 8).out
+    assert ferry.load().one["rows"] == 4
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "table,value\nmain.a,7\nmain.b,8\n",
+        "\ufeffa,7\r\n[main].[b],8.0\r\n",
+        "id;SchemaName;TableName;WatermarkColumn;LastValue\n1;main;A;v;7\n\n2;main;b;v;8\n",
+        "Watermarks\nsource_system\ttable_name\twatermark\nERP\tdb.main.a\t7\nerp\tmain.b\t8\nerp\tgone\tNULL\n",
+    ],
+)
+def test_import_takes_their_table_as_it_is_saved(ferry, sqlite, content):
+    for name in "abc":
+        ferry.add(sqlite, numbered(sqlite, name), **WATERMARK)
+    (ferry.folder / "marks.csv").write_bytes(content.encode())
+    assert "main.c has no checkpoint. Its next load is a baseline" in ferry.cli("checkpoint", "import", "marks.csv").out
+    assert [each["rows"] for each in ferry.load().entities] == [3, 2, 10]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("b,1/31/2026 10:00", "give a time as"),
+        ("b,2999-01-01", "in the future"),
+        ("b,2026-01-31T10:00+02:00", "has no zone"),
+        ("a,8", "a second time"),
+        ("b,2026-01-31,5", "more cells"),
+    ],
+)
+def test_a_bad_line_sets_nothing(ferry, sqlite, line, cause):
+    sqlite.run("CREATE TABLE b (v DATETIME)")
+    ferry.add(sqlite, numbered(sqlite, "a"), **WATERMARK), ferry.add(sqlite, "b", **WATERMARK)
+    (ferry.folder / "marks.csv").write_text(f"a,7\n{line}\n")
+    assert cause in ferry.cli("checkpoint", "import", "marks.csv").err
+    assert ferry.load().entities[0]["rows"] == 10
+
+
+def test_cdc_goes_on_from_their_lsn(ferry, mssql, capture):
+    ferry.add(mssql, "t", load_type="cdc")
+    capture.commit("UPDATE t SET code = 10 WHERE a = 1")
+    lsn = mssql.value("SELECT TOP 1 start_lsn FROM cdc.lsn_time_mapping ORDER BY start_lsn DESC").hex()
+    assert "cannot be read" in ferry.cli("checkpoint", "set", 1, "0x" + "f" * 20).err
+    assert "no snapshot" in ferry.cli("checkpoint", "set", 1, f"0x{lsn.upper()}").out
+    capture.commit("DELETE FROM t WHERE a = 2")
+    assert ferry.query(ferry.load().one["files"], "SELECT a, __op FROM f") == [(2, "delete")]

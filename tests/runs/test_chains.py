@@ -1,0 +1,198 @@
+"""What comes after what: entities, groups, the procedure and the marker."""
+
+import json
+
+import pytest
+
+from lakeferry.runs import finish, following, lane
+from support.marks import on_both_controls, on_every_lake
+from support.servers import wait_until
+from support.steps import run_to_its_end, started
+from support.tables import blocked_queries, small_table
+
+
+@on_both_controls
+def test_an_entity_waits_for_just_those_that_it_names(ferry, sqlite):
+    for name in ("dim_a", "dim_b", "fact", "other"):
+        small_table(sqlite, name)
+    ferry.add(sqlite, "*", target_folder="all", options={"after": ["main.dim*"], "exclude_tables": ["other"]})
+    ferry.add(sqlite, "other")
+    services = ferry.services()
+    run_id = started(services)
+    claims = [lane.claim_next(services, run_id) for _ in range(4)]
+    assert [getattr(each, "entity", None) and each.entity.source_table for each in claims] == [
+        "dim_a",
+        "dim_b",
+        "other",
+        None,
+    ]
+
+
+@on_both_controls
+def test_what_follows_a_failure_is_skipped_and_taken_up_by_retry(ferry, sqlite):
+    ferry.add(sqlite, small_table(sqlite, "c"), options={"after": ["erp:main.b"]})
+    ferry.add(sqlite, small_table(sqlite, "b"), options={"after": [3]})
+    ferry.add(sqlite, "a")
+    failed = ferry.run()
+    assert (failed.statuses, failed.entities[0]["error"]) == (
+        ["Skipped", "Skipped", "Failed"],
+        "It comes after main.b, which did not succeed.",
+    )
+    assert ferry.load("--entity", "main.b").statuses == ["Succeeded"]
+
+    small_table(sqlite, "a")
+    retried = ferry.cli("retry", failed.run_id, "--json")
+    order = ferry.ledger("task", "entity_name", f"WHERE run_id = '{retried.run_id}' ORDER BY finished_utc")
+    assert (retried.code, order) == (0, [("main.a",), ("main.b",), ("main.c",)])
+
+
+def test_order_does_not_hold_back_a_table_that_waits_for_its_foreign_key(ferry, sqlite, postgres):
+    sqlite.run(
+        "CREATE TABLE child (id int)",
+        "CREATE TABLE parent (id int PRIMARY KEY)",
+        "INSERT INTO child VALUES (1)",
+        "INSERT INTO parent VALUES (1)",
+    )
+    postgres.run("CREATE TABLE parent (id int PRIMARY KEY)", "CREATE TABLE child (id int REFERENCES parent)")
+    ferry.stage(sqlite, "child", postgres), ferry.stage(sqlite, "parent", postgres)
+    ferry.add(sqlite, small_table(sqlite), options={"after": ["main.child"]}), ferry.set(groups__1__concurrency=1)
+    assert ferry.load().statuses == ["Succeeded"] * 3
+
+
+def test_a_cycle_or_an_unknown_name_is_refused(ferry, sqlite):
+    ferry.add(sqlite, small_table(sqlite, "a"), options={"after": ["main.b"]})
+    second = ferry.add(sqlite, small_table(sqlite, "b"), options={"after": ["main.aa"]})
+    assert "names 'main.aa', which is no enabled entity of group 1. Did you mean 'main.a'?" in ferry.cli("validate").out
+    (ferry.folder / "rows.csv").write_text(ferry.cli("export").out.replace("main.aa", "main.a"))
+    assert "makes a cycle: main." in ferry.cli("apply", "rows.csv").err
+
+    ferry.change(second, options={"after": ["main.a"]})
+    assert (ferry.cli("validate").out.count("makes a cycle"), ferry.run().statuses) == (2, ["Failed"] * 2)
+    ferry.set(groups__1__after=2, groups__2__after="3, 1")
+    assert "AFTER makes a cycle" in ferry.cli("validate").err
+
+
+@pytest.mark.parametrize("engine", ["postgres", "mariadb", "mssql"])
+def test_a_procedure_that_fails_fails_the_run_and_retry_calls_only_it(ferry, sqlite, new_db, engine):
+    db = ferry.connect("mart", new_db(engine))
+    body = {
+        "postgres": "() LANGUAGE plpgsql AS 'BEGIN {}; END'",
+        "mariadb": "() BEGIN SELECT 1; {}; END",
+        "mssql": " AS BEGIN SELECT 1; {}; END",
+    }
+    ferry.add(sqlite, small_table(sqlite))
+    ferry.set(groups__1__then=f"mart:{db.schema}.Refresh", groups__1__marker="landing/done.json")
+    assert "has no procedure" in ferry.cli("validate").out
+    db.run("CREATE PROCEDURE refresh" + body[engine].format("INSERT INTO calls VALUES (1)"))
+
+    failed = ferry.run()
+    assert (failed.code, failed.statuses, ferry.files("done.json")) == (1, ["Succeeded"], [])
+    assert failed.json["error"].startswith("The group's procedure failed: ") and "calls" in failed.json["error"]
+
+    db.run("CREATE TABLE calls (n int)")
+    retried = ferry.cli("retry", failed.run_id, "--json")
+    assert (retried.code, retried.entities, db.rows("SELECT * FROM calls")) == (0, [], [(1,)])
+    assert [each["rows"] for each in json.loads(ferry.content("landing/done.json"))["entities"]] == [3]
+    assert (
+        ferry.cli("retry", failed.run_id).code,
+        ferry.load("--entity", 1).code,
+        db.value("SELECT COUNT(*) FROM calls"),
+    ) == (2, 0, 1)
+
+
+@on_both_controls
+def test_a_last_step_that_runs_twice_calls_once_and_starts_one_run(ferry, sqlite, postgres):
+    postgres.run(
+        "CREATE TABLE calls (n int)",
+        "CREATE FUNCTION refresh() RETURNS void LANGUAGE sql AS 'INSERT INTO calls VALUES (1)'",
+    )
+    ferry.connect("mart", postgres), ferry.set(groups__1__then="mart:public.refresh", groups__2__after=1)
+    ferry.add(sqlite, small_table(sqlite))
+    services = ferry.services()
+    run_id = started(services)
+    assert [run_to_its_end(services, run_id) for _ in range(3)] == ["Running", "Succeeded", "Succeeded"]
+    first, second = (following.follow(services, run_id) for _ in range(2))
+    assert (len(first), first, postgres.rows("SELECT * FROM calls")) == (1, second, [(1,)])
+
+
+def test_cancel_reaches_the_procedure_and_one_that_comes_just_before_it(ferry, sqlite, postgres):
+    postgres.run("CREATE PROCEDURE slow() LANGUAGE sql AS 'SELECT pg_sleep(600)'")
+    (
+        ferry.connect("mart", postgres),
+        ferry.set(groups__1__then="mart:public.slow"),
+        ferry.add(sqlite, small_table(sqlite)),
+    )
+    with ferry.spawn("run", 1) as process:
+        wait_until(lambda: blocked_queries(postgres))
+        assert "Cancelled" in ferry.cli("cancel", ferry.ledger("run", "run_id")[0][0]).out
+        assert process.wait() == 1
+    services = ferry.services()
+    lane.load_next(services, run_id := started(services)), finish.cancel_run(services, run_id)
+    assert [run_to_its_end(services, run_id) for _ in range(2)][-1] == "Cancelled"
+
+
+@on_every_lake
+def test_the_marker_lists_what_landed_and_is_replaced(ferry, sqlite, set_time):
+    ferry.add(sqlite, small_table(sqlite)), set_time("2026-01-31 10:00")
+    ferry.set(groups__1__marker=f"{ferry.container}/done/{{group}}/{{date}}.json")
+    for _ in range(2):
+        run = ferry.load()
+        marker = json.loads(ferry.content(f"{ferry.container}/done/1/2026-01-31.json"))
+        assert (marker["run_id"], marker["entities"][0]["files"]) == (run.run_id, run.one["files"])
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("marker", "done.json"),
+        ("marker", "landing/{table}"),
+        ("marker", "landing/../x"),
+        ("then", "refresh"),
+        ("then", "nowhere:a.b"),
+        ("after", "first"),
+    ],
+)
+def test_a_bad_setting_is_named(ferry, name, value):
+    ferry.set(**{f"groups__1__{name}": value})
+    assert f"LAKEFERRY_GROUPS__1__{name.upper()}" in ferry.cli("validate").err
+
+
+def test_a_group_after_two_starts_once_both_have_succeeded_anew(ferry, sqlite):
+    for group in (1, 2, 3, 4):
+        ferry.add(sqlite, small_table(sqlite, f"t{group}"), load_group=group)
+    ferry.set(groups__3__after="1,2", groups__4__after=3)
+    assert [len(ferry.load(group=group).json.get("followers", ())) for group in (1, 1, 2, 2, 1)] == [0, 0, 2, 0, 2]
+
+
+def test_retry_of_any_run_of_a_chain_goes_on_where_it_broke(ferry, sqlite):
+    (
+        ferry.add(sqlite, small_table(sqlite)),
+        ferry.add(sqlite, "late", load_group=2),
+        ferry.add(sqlite, "t", load_group=3, target_folder="x"),
+    )
+    ferry.set(groups__2__after=1, groups__3__after=2)
+    chain = ferry.run()
+    assert (chain.code, [each["status"] for each in chain.json["followers"]]) == (1, ["Failed", "Skipped"])
+    assert ferry.cli("retry", chain.json["followers"][1]["run_id"], "--json").one["entity"] == "main.late"
+    small_table(sqlite, "late")
+    retried = ferry.cli("retry", chain.run_id, "--json")
+    assert (retried.code, retried.one["entity"], len(retried.json["followers"])) == (0, "main.late", 1)
+
+
+def test_the_webhook_may_hear_of_every_run(ferry, sqlite, posts):
+    ferry.add(sqlite, small_table(sqlite)), ferry.load(), ferry.set(webhook_on="always"), ferry.load()
+    assert [(each["status"], each["findings"]) for each in posts] == [("Succeeded", [])]
+
+
+def test_serve_fires_the_schedules_and_their_followers(ferry, sqlite, serve):
+    ferry.add(sqlite, small_table(sqlite)), ferry.add(sqlite, "t", load_group=2, target_folder="two")
+    ferry.set(groups__1__schedule="*/2 * * * * *", groups__2__after=1)
+    serve(ferry, "--schedule")
+    wait_until(lambda: len(ferry.ledger("run", "1", "WHERE origin = 'after' AND status = 'Succeeded'")) > 1)
+    assert set(ferry.ledger("run", "load_group, origin")) == {(1, "timer"), (2, "after")}
+
+
+def test_housekeep_ends_a_dead_run(ferry, sqlite):
+    ferry.add(sqlite, small_table(sqlite)), started(ferry.services())
+    ferry.control.run("UPDATE lakeferry_run SET alive_until_utc = '2000-01-01 00:00:00.000000'")
+    assert (ferry.cli("housekeep").code, ferry.ledger("run", "status")) == (0, [("Failed",)])
