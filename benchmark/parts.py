@@ -14,6 +14,7 @@ from benchmark import checks, data
 from benchmark.bench import Bench, Check, Trial
 from benchmark.delta import delta, delta_aged, delta_big
 from benchmark.open_source import mariadb, open_source_memory, postgres
+from benchmark.page import page
 from support import databases, servers
 from support.proxy import Proxy
 
@@ -186,5 +187,6 @@ PARTS = {
         postgres,
         mariadb,
         open_source_memory,
+        page,
     )
 }

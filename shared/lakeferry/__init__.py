@@ -4,15 +4,33 @@ import logging
 from typing import TYPE_CHECKING
 
 from lakeferry.model.errors import GroupBusy, LakeferryError, NotFound, Refused, TransientError
-from lakeferry.results import EntityResult, Finding, Position, Run, RunSummary, Upgrade, Verdict
+from lakeferry.results import (
+    Condition,
+    Effect,
+    EntityHealth,
+    EntityResult,
+    Finding,
+    GroupHealth,
+    Health,
+    Position,
+    Run,
+    RunSummary,
+    Upgrade,
+    Verdict,
+)
 
 if TYPE_CHECKING:
     from lakeferry.project import Project
 
 __all__ = [
+    "Condition",
+    "Effect",
+    "EntityHealth",
     "EntityResult",
     "Finding",
     "GroupBusy",
+    "GroupHealth",
+    "Health",
     "LakeferryError",
     "NotFound",
     "Position",

@@ -19,10 +19,12 @@ from lakeferry.ledger.records import EntityState
 from lakeferry.ledger.tables import SCHEMA_VERSION
 from lakeferry.model import events
 from lakeferry.model.errors import LakeferryError, Refused
-from lakeferry.results import Finding, Position, Run, RunSummary, Upgrade, Verdict
+from lakeferry.results import Effect, Finding, Health, Position, Run, RunSummary, Upgrade, Verdict
 from lakeferry.runs import admission, finish, housekeeping, reset
 from lakeferry.runs.checkpoints import Checkpoints
 from lakeferry.runs.entities import Entities
+from lakeferry.runs.health.acknowledging import acknowledge
+from lakeferry.runs.health.states import Assessment
 from lakeferry.runs.naming import choose
 from lakeferry.runs.services import Services
 
@@ -44,6 +46,12 @@ def _one_family() -> Iterator[None]:
 
 def _listed(names: Names) -> list[str]:
     return [str(names)] if isinstance(names, str | int) else list(map(str, names))
+
+
+def _day(given: object) -> datetime.date | None:
+    if given is not None and not isinstance(given, datetime.date):
+        raise Refused("date must be a datetime.date.")
+    return given.date() if isinstance(given, datetime.datetime) else given
 
 
 class Project:
@@ -94,13 +102,34 @@ class Project:
         date: datetime.date | None = None,
         force: bool = False,
         sweep: bool = False,
+        until: datetime.date | None = None,
     ) -> Run:
-        """Runs a group, or some of its entities, or a past date. An interrupt cancels the run."""
-        if date is not None and not isinstance(date, datetime.date):
-            raise Refused("date must be a datetime.date.")
-        day = date.date() if isinstance(date, datetime.datetime) else date
-        admit = partial(admission.admit_run, self.services, group, _listed(entities), day, force, sweep)
-        return self.status(self.driver.drive(self.services, admit))
+        """Runs a group, or some of its entities, or past dates. An interrupt cancels the run."""
+        asked = admission.Asked(_listed(entities), _day(date), force, sweep, _day(until))
+        return self.status(self.driver.drive(self.services, partial(admission.admit_run, self.services, group, asked)))
+
+    @_one_family()
+    def preview(
+        self,
+        group: int,
+        entities: Names = (),
+        date: datetime.date | None = None,
+        force: bool = False,
+        until: datetime.date | None = None,
+    ) -> list[Effect]:
+        """What such a run would replace."""
+        return admission.preview(
+            self.services, group, admission.Asked(_listed(entities), _day(date), force, False, _day(until))
+        )
+
+    @_one_family()
+    def health(self) -> Health:
+        return Assessment(self.services).health
+
+    @_one_family()
+    def acknowledge(self, entities: Names = ()) -> list[str]:
+        """Accepts the changes and shrinks of these entities, or of all. Returns those that had one."""
+        return acknowledge(self.services, _listed(entities))
 
     @_one_family()
     def retry(self, run_id: str) -> Run:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,7 @@ class RunSummary:
     error: str | None
 
     def as_json(self) -> dict[str, Any]:
-        return {
-            name: f"{each.isoformat()}Z" if isinstance(each, datetime) else each for name, each in vars(self).items()
-        }
+        return {name: _plain(each) for name, each in vars(self).items()}
 
 
 @dataclass(frozen=True)
@@ -83,6 +81,90 @@ class Verdict:
     is_proven: bool = False
 
 
+State = Literal["failed", "shrunk", "changed", "late", "blocked", "never loaded", "healthy"]
+STATES: tuple[State, ...] = get_args(State)
+"""The most pressing first."""
+
+
+@dataclass(frozen=True)
+class Condition:
+    state: State
+    cause: str = ""
+    next_step: str = ""
+    run_id: str | None = None
+    """The run that tells more."""
+    needs_person: bool = True
+
+    @property
+    def can_be_acknowledged(self) -> bool:
+        return self.state in ("shrunk", "changed")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Standing:
+    group: int
+    conditions: Sequence[Condition]
+    """The most pressing first. A healthy one has just the one."""
+    last_success: datetime | None
+
+    @property
+    def condition(self) -> Condition:
+        return self.conditions[0]
+
+    @property
+    def state(self) -> State:
+        return self.condition.state
+
+    def as_json(self) -> dict[str, Any]:
+        own = {name: _plain(each) for name, each in vars(self).items() if name != "conditions"}
+        return own | vars(self.condition) | {"also": list(map(vars, self.conditions[1:]))}
+
+
+@dataclass(frozen=True, kw_only=True)
+class EntityHealth(Standing):
+    id: str
+    entity: str
+    entity_id: int
+    source_system: str
+    rows: int | None
+    """Of its last load."""
+    is_loading: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupHealth(Standing):
+    entities: int
+    last_run_id: str | None
+    has_own_problem: bool
+    """Its condition is not just that of its entities."""
+
+
+@dataclass(frozen=True)
+class Health:
+    groups: list[GroupHealth]
+    entities: list[EntityHealth]
+    """The most pressing first."""
+
+    @property
+    def needs_person(self) -> bool:
+        return any(each.condition.needs_person for each in self.groups)
+
+    def as_json(self) -> dict[str, Any]:
+        listed: dict[str, Sequence[Standing]] = {"groups": self.groups, "entities": self.entities}
+        return {"needs_person": self.needs_person} | {
+            name: [each.as_json() for each in some] for name, some in listed.items()
+        }
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What a run would do for one entity and slot."""
+
+    entity: str
+    text: str
+    loads: bool
+
+
 @dataclass(frozen=True)
 class Position:
     """Where an incremental entity stands."""
@@ -98,3 +180,7 @@ class Upgrade:
     found: str | None
     """None if the database had no ledger."""
     version: str
+
+
+def _plain(value: object) -> object:
+    return f"{value.isoformat()}Z" if isinstance(value, datetime) else value

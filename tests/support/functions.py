@@ -57,7 +57,9 @@ class Host:
             result = self.functions[name].get_user_function()(client=self._binding, **arguments)
             return await result if asyncio.iscoroutine(result) else result
 
-        return asyncio.run(invoke())
+        # The browser's driver has a loop of its own on this thread.
+        with ThreadPoolExecutor(1) as apart:
+            return apart.submit(asyncio.run, invoke()).result()
 
     def fire(self, name):
         self._call(name, timer=TimerRequest(past_due=False))

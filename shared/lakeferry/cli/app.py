@@ -134,15 +134,25 @@ def run(
     date: Annotated[
         datetime | None, typer.Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="Load this past date.")
     ] = None,
+    until: Annotated[
+        datetime | None,
+        typer.Option(formats=["%Y-%m-%d"], metavar="YYYY-MM-DD", help="With --date: a range's last date."),
+    ] = None,
+    dry_run: DryRun = False,
     force: Annotated[bool, typer.Option("--force", help="With --date: also run full loads to the lake.")] = False,
     sweep: Annotated[bool, typer.Option("--sweep", help="Sweep each watermark load, even if that is not due.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Run a load group."""
+    from lakeferry.cli.reports import show_effects
     from lakeferry.cli.running import run_to_end
 
     project = _project()
-    raise typer.Exit(run_to_end(project, lambda: project.run(group, entities or (), date, force, sweep), as_json))
+    if dry_run:
+        return show_effects(project.preview(group, entities or (), date, force, until), as_json)
+    raise typer.Exit(
+        run_to_end(project, lambda: project.run(group, entities or (), date, force, sweep, until), as_json)
+    )
 
 
 @app.command()
@@ -172,11 +182,28 @@ def reset(entity: Name) -> None:
 
 
 @app.command()
-def status(run_id: Annotated[str | None, typer.Argument(metavar="[RUN_ID]")] = None, as_json: AsJson = False) -> None:
-    """Show the latest runs, or one run's entities."""
+def status(
+    run_id: Annotated[str | None, typer.Argument(metavar="[RUN_ID]")] = None,
+    check: Annotated[bool, typer.Option("--check", help="Exit with 1 if anything needs a person.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show what needs a person and the latest runs, or one run's entities."""
     from lakeferry.cli import reports
 
-    raise typer.Exit(reports.status(_project(), run_id, as_json))
+    if run_id and check:
+        raise Refused("--check goes with no RUN_ID.")
+    raise typer.Exit(reports.status(_project(), run_id, check, as_json))
+
+
+@app.command()
+def acknowledge(
+    entities: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Of every entity.")] = False,
+) -> None:
+    """Accept that an entity has changed or shrunk."""
+    if bool(entities) == everything:
+        raise Refused("Name the entities, or give --all.")
+    say(f"Acknowledged {', '.join(_project().acknowledge(entities or ()))}.")
 
 
 @app.command()

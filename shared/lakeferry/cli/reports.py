@@ -1,23 +1,29 @@
-"""Shows runs from the ledger."""
+"""Shows health, runs and checkpoints."""
 
 import json
 from collections import defaultdict
 
-from lakeferry import Position, Project, Run
+from lakeferry import Effect, Health, Position, Project, Run
 from lakeferry.cli.terminal import complain, counted, say, say_table
 from lakeferry.model.status import Status
+from lakeferry.runs.health.states import causes
 
 _MOST_LINES = 40
 
 
-def status(project: Project, run_id: str | None, as_json: bool) -> int:
+def status(project: Project, run_id: str | None, check: bool, as_json: bool) -> int:
     if run_id:
         show_run(run := project.status(run_id), as_json, in_full=True)
         return int(run.status in (Status.FAILED, Status.CANCELLED))
-    summaries = project.status()
+    health, summaries = project.health(), project.status()
     if as_json:
-        print(json.dumps({"runs": [summary.as_json() for summary in summaries]}))
-    elif not summaries:
+        print(json.dumps({"runs": [summary.as_json() for summary in summaries]} | health.as_json()))
+        return int(check and health.needs_person)
+    _show_health(health)
+    if check:
+        return int(health.needs_person)
+    say()
+    if not summaries:
         say("No runs yet.")
     else:
         rows = [
@@ -34,6 +40,33 @@ def status(project: Project, run_id: str | None, as_json: bool) -> int:
         ]
         say_table([["Run", "Group", "Origin", "Slot (UTC)", "Status", "Rows", "Entities"], *rows], right=[1, 5])
     return 0
+
+
+def _show_health(health: Health) -> None:
+    for group in health.groups:
+        since = (
+            f"last succeeded at {group.last_success:%Y-%m-%d %H:%M} UTC"
+            if group.last_success
+            else "has never succeeded"
+        )
+        say(f"Group {group.group}: {group.state}. It has {counted(group.entities, 'entity')}, and {since}.")
+        if group.has_own_problem:
+            say(f"    {group.condition.cause}\n    {group.condition.next_step}")
+    found = causes(health)
+    for cause in found[:_MOST_LINES]:
+        first, *others = cause.entities
+        say(f"\n{first.state}: {first.entity}{f' and {len(others):,} more' * bool(others)}")
+        say(f"    {cause.condition.cause}\n    {cause.condition.next_step}")
+    if found[_MOST_LINES:]:
+        say(f"\nAnd {len(found) - _MOST_LINES:,} more causes. To see all: lakeferry status --json")
+    if not health.needs_person:
+        say("Nothing needs a person.")
+
+
+def show_effects(effects: list[Effect], as_json: bool) -> None:
+    if as_json:
+        return print(json.dumps({"effects": list(map(vars, effects))}))
+    return say("\n".join(f"{each.entity}: {each.text}" for each in effects) or "It would load nothing.")
 
 
 def show_run(run: Run, as_json: bool, in_full: bool = False) -> None:

@@ -43,7 +43,7 @@ def serve_locally(services: Services, port: int, fires: bool) -> None:
                 hub.launch(run_id, firing)
 
         hosts = {f"{name}{'' if port == 80 else f':{port}'}" for name in ("127.0.0.1", "localhost")}
-        api = Guard(create_api(lambda: services, launch, hub.echo), hosts=hosts)
+        api = Guard(create_api(lambda: services, launch, hub.echo, fires), hosts=hosts)
         Thread(target=_keep_house, args=[hub], daemon=True).start()
         say(f"The status page is at http://127.0.0.1:{port}/api/ui")
         stopping = Event()

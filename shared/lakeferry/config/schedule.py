@@ -76,8 +76,12 @@ class Schedule:
         return [timedelta(hours=h, minutes=m, seconds=s) for h, m, s in product(*reversed(self._fields[:3]))]
 
     @property
+    def times_a_day(self) -> int:
+        return len(self._times)
+
+    @property
     def sub_daily(self) -> bool:
-        return len(self._times) > 1
+        return self.times_a_day > 1
 
     @property
     def sub_minute(self) -> bool:

@@ -74,6 +74,7 @@ class Engine(ABC):
     """Any column may hold any value."""
     calls: ClassVar[tuple[str, str]] = ("CALL {}()", "SELECT {}()")
     """Of a procedure, and of a function."""
+    quote_mark = '"'
     driver_errors: tuple[type[Exception], ...]
 
     def __init__(self, connection: Connection, native: Any) -> None:
@@ -102,8 +103,8 @@ class Engine(ABC):
     def uses_window(cls, filter_clause: str | None) -> bool:
         return uses_window(filter_clause, cls.lexicon)
 
-    @abstractmethod
-    def quote(self, name: str) -> str: ...
+    def quote(self, name: str) -> str:
+        return self.quote_mark + name.replace(self.quote_mark, self.quote_mark * 2) + self.quote_mark
 
     @abstractmethod
     def fault(self, error: Exception) -> LakeferryError:

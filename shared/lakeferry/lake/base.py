@@ -123,6 +123,10 @@ class Lake(ABC):
     def object_store(self, path: str) -> tuple[str, dict[str, str]]:
         """A folder's address and the options with which deltalake reaches it. A token in them is a fresh one."""
 
+    @abstractmethod
+    def address(self, path: str) -> str:
+        """As a reader takes it. It holds no secret."""
+
     def manner(self, container: str) -> str:
         """How a file is published, in words."""
         return "by a rename"

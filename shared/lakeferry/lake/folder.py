@@ -137,6 +137,9 @@ class FolderLake(Lake):
     def object_store(self, path: str) -> tuple[str, dict[str, str]]:
         return Path(self.place, path).as_uri(), {}
 
+    def address(self, path: str) -> str:
+        return Path(self.place, path).as_posix()
+
     def versions(self, prefix: str) -> dict[str, str]:
         folder, _, start = prefix.rpartition("/")
         found: dict[str, str] = {}

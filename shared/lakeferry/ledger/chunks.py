@@ -40,7 +40,11 @@ _PARTS = sa.select(tasks.c.chunk, tasks.c.schema_id).where(*_ITS_CHUNKS).order_b
 _DELETE = tasks.delete().where(*_ITS_CHUNKS)
 _SPLIT = UPDATE_TASK.values(status=Status.SPLIT, attempt_id=sa.null())
 _STAGE = UPDATE_TASK.values(
-    status=Status.SUCCEEDED, attempt_id=sa.null(), finished_utc=NOW, error=sa.null(), **all_given("chunk", "schema_id")
+    status=Status.SUCCEEDED,
+    attempt_id=sa.null(),
+    finished_utc=NOW,
+    error=sa.null(),
+    **all_given("chunk", "schema_id", "rows_so_far"),
 )
 
 
@@ -83,8 +87,10 @@ def split(batch: Batch, claim: Claim, parts: Sequence[Part]) -> None:
     end_attempt(batch, claim, Status.SUCCEEDED)
 
 
-def stage(batch: Batch, claim: Claim, part: Part) -> None:
+def stage(batch: Batch, claim: Claim, part: Part, rows: int | None = None) -> None:
     """Records a chunk's staged file, which then outlives its attempt."""
     require_held(batch, claim)
-    batch.add(_STAGE, **holder(claim), chunk=part.chunk.model_dump(mode="json"), schema_id=part.schema_id)
+    batch.add(
+        _STAGE, **holder(claim), chunk=part.chunk.model_dump(mode="json"), schema_id=part.schema_id, rows_so_far=rows
+    )
     end_attempt(batch, claim, Status.STAGED)

@@ -117,9 +117,11 @@ def named_checkpoint(reader: Reader, checkpoint_key: str) -> Checkpoint | None:
     return EntityState.model_validate(state).checkpoint if state else None
 
 
-def read_schema(reader: Reader, schema_id: str) -> list[dict[str, Any]] | None:
-    found: list[dict[str, Any]] | None = reader.scalar(sa.select(schemas.c.definition).filter_by(schema_id=schema_id))
-    return found
+def read_schemas(reader: Reader, schema_ids: Collection[str]) -> dict[str, list[dict[str, Any]]]:
+    return {
+        each.schema_id: each.definition
+        for each in reader.execute(sa.select(schemas).where(schemas.c.schema_id.in_(schema_ids)))
+    }
 
 
 def decide(batch: Batch, claim: Claim, decision: Decision, enclosed: Enclosures) -> None:

@@ -11,7 +11,7 @@ from lakeferry import results
 from lakeferry.ledger import runs
 from lakeferry.ledger.batch import Found, Reader
 from lakeferry.ledger.runs import RUNS, Run
-from lakeferry.ledger.tables import NOW, attempts, tasks
+from lakeferry.ledger.tables import NOW, attempts, needs, tasks
 from lakeferry.ledger.tables import runs as run_table
 from lakeferry.ledger.tasks import Task, of_run
 from lakeferry.model.status import Status
@@ -20,7 +20,17 @@ _SHOWN_STATUS = sa.case((tasks.c.status == Status.SPLIT, Status.RUNNING.value), 
 _SHOWN = (
     *("run_id", "task_no", "entity_id", "entity_key", "entity_name", "source_system", "slot_utc", "attempts"),
     *("started_utc", "finished_utc", "rows_copied", "bytes_written", "files", "notes", "error", "schema_id"),
-    *("is_chunked", "is_blocked", "failures"),
+    *(
+        "is_chunked",
+        "is_blocked",
+        "failures",
+        "rows_so_far",
+        "need_no",
+        "round_no",
+        "due_utc",
+        "turn",
+        "connection_name",
+    ),
 )
 # A look at an earlier window that found nothing to add is no load.
 _IS_SHOWN = sa.and_(tasks.c.parent_no.is_(None), ~tasks.c.is_idle)
@@ -43,6 +53,14 @@ class Summary:
     def done(self) -> int:
         return self.total - sum(self.counts[status] for status in (Status.PENDING, Status.RUNNING))
 
+    @property
+    def is_active(self) -> bool:
+        return bool(self.run.status in runs.ACTIVE and self.run.is_alive)
+
+    @property
+    def can_be_retried(self) -> bool:
+        return not self.is_active and self.run.status in (*runs.ACTIVE, *_FAILED)
+
     def result(self) -> results.RunSummary:
         run = self.run
         known = (run.run_id, run.load_group, run.origin, run.status, run.slot_utc, run.started_utc, run.finished_utc)
@@ -53,6 +71,10 @@ class Summary:
 class Report:
     run: Run
     entities: list[Task]
+
+    def summary(self) -> Summary:
+        rows = sum(each.rows_copied or 0 for each in self.entities)
+        return Summary(self.run, Counter(each.status for each in self.entities), rows)
 
     def result(self) -> results.Run:
         entities = [
@@ -67,7 +89,6 @@ class Report:
 
 @dataclass(frozen=True)
 class Search:
-    text: str = ""
     failures_only: bool = False
     offset: int = 0
     limit: int = 100
@@ -115,47 +136,23 @@ def ended(reader: Reader, run_id: str, since: datetime) -> list[Task]:
     )
 
 
-def _named(query: sa.Select[Any], text: str) -> sa.Select[Any]:
-    # T-SQL's LIKE reads [ as the start of a set, which SQLAlchemy's own escaping leaves alone.
-    pattern = "".join(f"/{each}" if each in "/%_[" else each for each in text)
-    return query.where(tasks.c.entity_name.icontains(pattern, escape="/")) if text else query
+def chunks_so_far(reader: Reader, run_id: str) -> dict[int, int]:
+    """The rows that each split task's chunks have read."""
+    query = sa.select(tasks.c.parent_no, sa.func.sum(tasks.c.rows_so_far)).where(of_run(run_id), tasks.c.parent_no > 0)
+    return {task_no: int(rows or 0) for task_no, rows in reader.execute(query.group_by(tasks.c.parent_no))}
 
 
-def matching(reader: Reader, run_id: str, search: Search) -> list[Task]:
-    """One page of a run's entities: failures first, then in the order that they started."""
-    query = _named(_ENTITIES.where(of_run(run_id)), search.text)
-    if search.failures_only:
-        query = query.where(tasks.c.status.in_(_FAILED))
-    order = (sa.case((tasks.c.status == Status.FAILED, 0), else_=1), tasks.c.turn)
-    return list(reader.execute(query.order_by(*order).offset(search.offset).limit(search.limit)))
+def needs_of(reader: Reader, run_id: str) -> dict[int, list[int]]:
+    found = defaultdict(list)
+    for need_no, task_no in reader.execute(sa.select(needs.c.need_no, needs.c.task_no).where(needs.c.run_id == run_id)):
+        found[need_no].append(task_no)
+    return found
 
 
-def standing(reader: Reader, search: Search, rows: dict[int, str]) -> list[Task]:
-    """One page of the entities as their latest loads left them, from each group's last whole run on.
-
-    `rows` has each enabled control row's table.
-    """
-    whole = run_table.alias("whole")
-    since = (
-        sa.select(sa.func.max(whole.c.created_utc))
-        .where(whole.c.load_group == run_table.c.load_group, whole.c.serves_slot, whole.c.is_planned)
-        .scalar_subquery()
-    )
-    latest_runs = sa.select(run_table.c.run_id).where(
-        run_table.c.is_planned, run_table.c.created_utc >= sa.func.coalesce(since, run_table.c.created_utc)
-    )
-    latest: dict[tuple[int, str], Task] = {}
-    for run_id in reader.scalars(latest_runs.order_by(run_table.c.created_utc)).all():
-        for task in reader.execute(
-            _named(_ENTITIES.where(of_run(run_id), tasks.c.status != Status.SKIPPED), search.text)
-        ):
-            # A row that has been pointed at another table has left its old name behind.
-            if "*" in rows.get(task.entity_id, "") or rows.get(task.entity_id) == task.entity_name:
-                latest[task.entity_id, task.entity_name] = task
-    found = [task for task in latest.values() if task.status in _FAILED or not search.failures_only]
-    return sorted(found, key=lambda task: (task.status not in _FAILED, task.entity_name))[search.offset :][
-        : search.limit
-    ]
+def copying(reader: Reader) -> list[Found]:
+    """In every run."""
+    query = sa.select(*tasks.c["run_id", "entity_key", "connection_name", "readers"])
+    return list(reader.execute(query.where(tasks.c.status == Status.RUNNING)))
 
 
 def failed_attempts(reader: Reader, run_id: str, task_nos: list[int]) -> dict[int, list[Found]]:
@@ -174,9 +171,12 @@ def failed_attempts(reader: Reader, run_id: str, task_nos: list[int]) -> dict[in
 
 
 def of_entity(reader: Reader, entity_key: str, limit: int) -> list[Task]:
-    """Its loads, newest first."""
-    query = _ENTITIES.where(tasks.c.entity_key == entity_key, tasks.c.started_utc.is_not(None))
-    return list(reader.execute(query.order_by(tasks.c.started_utc.desc()).limit(limit)))
+    """Its loads of the latest slots, newest first. The index gives those whatever the history's length."""
+    query = _ENTITIES.add_columns(tasks.c.entity).where(
+        tasks.c.entity_key == entity_key, tasks.c.started_utc.is_not(None)
+    )
+    found = reader.execute(query.order_by(tasks.c.slot_utc.desc(), tasks.c.started_utc.desc()).limit(limit))
+    return sorted(found, key=lambda task: task.started_utc, reverse=True)
 
 
 def now(reader: Reader) -> Any:

@@ -4,7 +4,7 @@ A Running task is a lease on its entity, good until its `due_utc`. The attempt's
 each change that an attempt makes to the ledger first checks that the task still carries it.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import sqlalchemy as sa
@@ -83,6 +83,12 @@ _OURS = (
 )
 _RUN_GOES_ON = sa.exists().where(runs.c.run_id == tasks.c.run_id, ~runs.c.cancel_requested)
 _RENEW = tasks.update().where(*_OURS, _RUN_GOES_ON).values(due_utc=LEASE_END)
+_progress = json_rows("progress", *tasks.c["attempt_id", "rows_so_far"])
+_NOTE_ROWS = (
+    tasks.update()
+    .where(tasks.c.status == Status.RUNNING, tasks.c.attempt_id == _progress.c.attempt_id)
+    .values(rows_so_far=_progress.c.rows_so_far)
+)
 _KEEP_ALIVE = runs.update().where(runs.c.status.in_(ACTIVE)).values(alive_until_utc=LEASE_END)
 _RENEW_THEIR_RUNS = _KEEP_ALIVE.where(
     runs.c.run_id.in_(sa.select(tasks.c.run_id).where(*_OURS)), ~runs.c.cancel_requested
@@ -112,12 +118,21 @@ def check_held(batch: Batch, claim: Claim) -> None:
 
 
 def renew(
-    batch: Batch, attempt_ids: Collection[str], run_ids: Collection[str], lease_seconds: float
+    batch: Batch,
+    attempt_ids: Collection[str],
+    run_ids: Collection[str],
+    lease_seconds: float,
+    rows: Mapping[str, int] | None = None,
 ) -> dict[str, LakeferryError]:
-    """Keeps these alive, and the attempts' runs. Returns the attempts that must stop, each with its reason."""
+    """Keeps these alive, and the attempts' runs. `rows` is how far each has come.
+
+    Returns the attempts that must stop, each with its reason.
+    """
     ours = {"these_attempts": [{"attempt_id": each} for each in attempt_ids], "lease_ms": ms(lease_seconds)}
     batch.add(_RENEW, **ours)
     batch.add(_RENEW_THEIR_RUNS, **ours)
+    if rows:
+        batch.add(_NOTE_ROWS, progress=[{"attempt_id": each, "rows_so_far": count} for each, count in rows.items()])
     if run_ids:
         batch.add(_RENEW_RUNS, **ours, these_runs=[{"run_id": each} for each in run_ids])
     is_cancelled = dict(batch.fetch(_RENEWED, **ours))

@@ -22,8 +22,15 @@ class Request(Record):
 
     entities: list[Chosen] | None = None
     date: datetime.date | None = None
+    until: datetime.date | None = None
+    """The last of a range of dates."""
     force: bool = False
     sweep: bool = False
+
+    @property
+    def days(self) -> list[datetime.date]:
+        count = ((self.until or self.date) - self.date).days + 1 if self.date else 0
+        return [self.date + datetime.timedelta(each) for each in range(count) if self.date]
 
     @property
     def is_whole(self) -> bool:

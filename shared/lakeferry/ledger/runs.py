@@ -253,6 +253,7 @@ def _row(run: NewRun, status: Status, error: str | None) -> dict[str, Any]:
         "request": run.request.model_dump(mode="json"),
         "retry_of": run.retry_of,
         "started_by": run.started_by,
+        "is_folded": status == Status.MISSED,
         "serves_slot": run.serves_slot,
         "error": error,
     }

@@ -69,6 +69,7 @@ runs = table(
     finished_utc=Moment,
     error=LongText,
     started_by=sa.Unicode(64),
+    is_folded=sa.Boolean,
 )
 
 tasks = table(
@@ -109,6 +110,7 @@ tasks = table(
     label=sa.Unicode(400),
     need_no=sa.Integer,
     is_blocked=sa.Boolean,
+    rows_so_far=sa.BigInteger,
 )
 
 needs = table("lakeferry_need", 3, run_id=sa.Unicode(64), need_no=sa.Integer, task_no=sa.Integer)
@@ -157,6 +159,8 @@ schemas = table("lakeferry_schema", 1, schema_id=sa.Unicode(32), definition=Json
 row_hashes = table(
     "lakeferry_seen", 3, entity_key=sa.Unicode(32), set_id=sa.Unicode(32), page_no=sa.Integer, hashes=LongBytes
 )
+
+health = table("lakeferry_health", 1, health_id=sa.Unicode(32), record=Json, seen_utc=Moment)
 
 alerts = table("lakeferry_alert", 2, load_group=sa.Integer, slot_utc=Moment)
 setting_names = table("lakeferry_setting", 1, name=sa.Unicode(64), value=Json)

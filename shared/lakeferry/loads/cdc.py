@@ -23,4 +23,10 @@ class CdcLoad(LoggedLoad):
 
     @staticmethod
     def describe(checkpoint: Checkpoint) -> str:
-        return f"LSN {checkpoint.position['lsn']} of {checkpoint.position['instance']}"
+        position = checkpoint.position
+        when = (
+            f", committed at {position['committed'][:19].replace('T', ' ')} by the source's clock"
+            if position.get("committed")
+            else ""
+        )
+        return f"LSN {position['lsn']} of {position['instance']}{when}"

@@ -27,4 +27,4 @@ class ChangeTrackingLoad(LoggedLoad):
 
     @staticmethod
     def describe(checkpoint: Checkpoint) -> str:
-        return f"Change tracking version {int(checkpoint.position['lsn'], 16)}"
+        return f"change tracking version {int(checkpoint.position['lsn'], 16)}"

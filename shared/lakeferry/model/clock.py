@@ -22,3 +22,7 @@ def time_tokens(local: datetime) -> dict[str, str]:
     """A time that the clocks show twice gets a mark the second time."""
     day = local.date().isoformat()
     return {"date": day, "yyyy": day[:4], "MM": day[5:7], "dd": day[8:], "HHmm": f"{local:%H%M}" + "-2" * local.fold}
+
+
+def seconds_between(start: datetime | None, end: datetime | None) -> float:
+    return max((end - start).total_seconds(), 0) if start and end else 0

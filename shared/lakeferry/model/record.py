@@ -15,6 +15,8 @@ class Note(Record):
 
     kind: Literal["drift", "shrunk", "gone", "reloaded", "unswept", "advice"]
     text: str
+    usual_rows: int | None = None
+    """Of a table that has shrunk."""
 
 
 class Chunk(Record):

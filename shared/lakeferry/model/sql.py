@@ -28,3 +28,8 @@ def over(query: Sql, select: Sql | str = "*", where: Sql | None = None) -> Sql:
     """A query on the rows of another, which it calls `q`."""
     outer = Sql("SELECT ") + select + " FROM (" + query + ") q"
     return outer + " WHERE " + where if where else outer
+
+
+def literal(text: str) -> str:
+    """For a query that a person is to paste."""
+    return "'" + text.replace("'", "''") + "'"

@@ -1,15 +1,19 @@
-"""Lets one thread stop the queries of another."""
+"""Lets one thread stop the queries of another, and see how far they have come."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager, suppress
 from threading import Lock
+from typing import TypeVar
 
 from lakeferry.model.errors import LakeferryError
+
+Batch = TypeVar("Batch", bound=Sized)
 
 
 class Stop:
     def __init__(self) -> None:
         self.reason: LakeferryError | None = None
+        self.rows = 0
         self._interrupts: list[Callable[[], None]] = []
         self._lock = Lock()
         self._is_too_late = False
@@ -24,6 +28,12 @@ class Stop:
                 # The query may have ended, and its cursor closed, since it was registered.
                 with suppress(Exception):
                     interrupt()
+
+    def counting(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        self.rows = 0
+        for batch in batches:
+            self.rows += len(batch)
+            yield batch
 
     def check(self) -> None:
         if self.reason:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import date
+from typing import NamedTuple
 
 from lakeferry.control_table import rows
 from lakeferry.ledger import required_settings, runs
@@ -10,12 +11,15 @@ from lakeferry.ledger.runs import NewRun
 from lakeferry.model import clock
 from lakeferry.model.errors import GroupBusy, NotFound, Refused, brief
 from lakeferry.model.status import Status
+from lakeferry.results import Effect
+from lakeferry.runs.effects import effects
 from lakeferry.runs.entities import Entities
 from lakeferry.runs.naming import choose
 from lakeferry.runs.planning import as_new, plan
 from lakeferry.runs.services import Services
 
 _FIRST_DATE = date(1900, 1, 1)
+_MOST_SLOTS = 1000
 
 
 def check_group(services: Services, group: int) -> None:
@@ -25,29 +29,52 @@ def check_group(services: Services, group: int) -> None:
         raise NotFound(f"The control table has no rows in load group {group}. Insert one, or use 'lakeferry apply'.")
 
 
-def admit_run(
-    services: Services,
-    group: int,
-    names: Sequence[str] = (),
-    day: date | None = None,
-    force: bool = False,
-    sweep: bool = False,
-) -> str:
+class Asked(NamedTuple):
+    """A request for a run, as it is given."""
+
+    names: Sequence[str] = ()
+    day: date | None = None
+    force: bool = False
+    sweep: bool = False
+    until: date | None = None
+
+
+def admit_run(services: Services, group: int, asked: Asked = Asked()) -> str:  # noqa: B008 - it cannot be changed
+    run = _new_run(services, group, asked)
+    if asked.day:
+        days = f"{asked.day}" + f" to {asked.until}" * bool(asked.until)
+        _refuse_if_empty(services, run, f"Nothing in group {group} can be loaded for {days}.")
+    return _admit(services, run)
+
+
+def preview(services: Services, group: int, asked: Asked) -> list[Effect]:
+    """Changes nothing."""
+    return effects(services, plan(services, _new_run(services, group, asked)).tasks)
+
+
+def _new_run(services: Services, group: int, asked: Asked) -> NewRun:
     check_group(services, group)
     services.control.read(required_settings.check, services.settings, services.lake_name, group)
     schedule, now = services.settings.schedule(group), clock.now()
-    if force and not day:
-        raise Refused("force applies only to a run for a past date.")
-    request = Request(entities=_chosen(services, group, names) if names else None, date=day, force=force, sweep=sweep)
-    run_id = runs.fresh_id(group, now)
+    names, day, force, sweep, until = asked
+    if (force or until) and not day:
+        raise Refused(f"{'force' if force else 'until'} applies only to a run for a past date.")
+    chosen = _chosen(services, group, names) if names else None
+    request, run_id = (
+        Request(entities=chosen, date=day, until=until, force=force, sweep=sweep),
+        runs.fresh_id(group, now),
+    )
     if not day:
-        return _admit(services, NewRun(run_id, group, "manual", schedule.latest(now), schedule.filing(now), request))
-    if not _FIRST_DATE <= day <= schedule.day_of(now):
-        raise Refused(f"{day} is not a date from {_FIRST_DATE} to today.")
-    slot = max((each for each in schedule.slots_on(day) if each <= now), default=schedule.start_of(day))
-    run = NewRun(run_id, group, "backfill", slot, slot, request)
-    _refuse_if_empty(services, run, f"Nothing in group {group} can be loaded for {day}.")
-    return _admit(services, run)
+        return NewRun(run_id, group, "manual", schedule.latest(now), schedule.filing(now), request)
+    for each, first in ((day, _FIRST_DATE), (last := until or day, day)):
+        if not first <= each <= schedule.day_of(now):
+            raise Refused(f"{each} is not a date from {first} to today.")
+    if last != day and force:
+        raise Refused("force takes one date: it would file the same rows under every day of a range.")
+    if last != day and (last - day).days * schedule.times_a_day >= _MOST_SLOTS:
+        raise Refused(f"A range may have about {_MOST_SLOTS:,} slots. Load it in parts.")
+    slot = max((each for each in schedule.slots_on(last) if each <= now), default=schedule.start_of(last))
+    return NewRun(run_id, group, "backfill", slot, slot, request)
 
 
 def admit_retry(services: Services, run_id: str) -> str:

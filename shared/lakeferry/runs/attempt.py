@@ -45,6 +45,7 @@ def _copy(services: Services, target: Target, claim: Claim, stop: Stop, spilled:
                 extract, landing = joined
             else:
                 extract = _extract(target, claim, selection, delivery, record)
+                extract.batches = stop.counting(extract.batches)
                 landing = delivery.stage(extract)
         outcome = record.outcome(extract, landing)
         stop.check()

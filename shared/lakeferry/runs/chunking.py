@@ -20,6 +20,7 @@ def copy(
     target: Target, claim: Claim, chunk: Chunk, selection: Selection, delivery: Delivery, record: Recorder
 ) -> None:
     extract, origin = target.load.extract_chunk(selection, chunk), selection.origin()
+    extract.batches = (stop := selection.source.stop).counting(extract.batches)
     done: dict[str, object] = {
         "staged": delivery.stage_part(chunk.number, extract),
         "notes": extract.notes,
@@ -28,7 +29,7 @@ def copy(
     }
     done |= {"extracted_at": record.complete_to or (claim.reading and claim.reading.start)}
     target.around.control.patient.write(
-        chunks.stage, claim, Part(chunk.model_copy(update=done), drift.schema_id(extract.columns))
+        chunks.stage, claim, Part(chunk.model_copy(update=done), drift.schema_id(extract.columns)), stop.rows
     )
 
 

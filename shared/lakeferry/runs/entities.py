@@ -83,7 +83,7 @@ class Entities:
         system = as_name(row["source_system"] or "")
         connection = self._settings.connections.get(connection_key(system))
         windowed = engine_named(connection.engine).uses_window(row["filter_clause"]) if connection else None
-        is_shared, is_tenant = self._is_shared(system, name), row.get("is_tenant", False)
+        is_shared, is_tenant = self.is_shared(system, name), row.get("is_tenant", False)
         own_name, label = (qualified(system, name) if each else name for each in (is_tenant, is_tenant or is_shared))
         listed = Listed(row["entity_id"], row["load_group"], own_name, system, label=label, from_wildcard=is_tenant)
         try:
@@ -111,7 +111,7 @@ class Entities:
     def _wildcard_names(self) -> list[str]:
         return [name for name in self._systems if "*" in name]
 
-    def _is_shared(self, system: str, name: str) -> bool:
+    def is_shared(self, system: str, name: str) -> bool:
         alike = [name.casefold(), *(each for each in self._wildcard_names if pattern(each).fullmatch(name))]
         return any(self._systems.get(each, set()) - {connection_key(system)} for each in alike)
 
@@ -204,7 +204,7 @@ class Entities:
                     "source_schema": table.schema,
                     "source_table": table.name,
                     "is_matched": True,
-                    "is_shared": self._is_shared(row.source_system, str(table)),
+                    "is_shared": self.is_shared(row.source_system, str(table)),
                 }
             )
             for table in self._catalog(row.source_system)[1]

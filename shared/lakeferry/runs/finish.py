@@ -15,6 +15,7 @@ from lakeferry.model import clock, events
 from lakeferry.model.errors import LakeferryError, TransientError
 from lakeferry.model.status import Status
 from lakeferry.runs import alerts, following, sequel
+from lakeferry.runs.health.folding import fold_ended
 from lakeferry.runs.services import Services
 from lakeferry.targets import target_named
 
@@ -66,6 +67,9 @@ def _close(services: Services, run_id: str, is_last_try: bool) -> bool:
         return False
     report = services.control.read(history.report, run_id)
     run = report.run
+    # Health is right without this, and the group's next run or the housekeeping makes up for it.
+    with suppress(LakeferryError):
+        fold_ended(services.control, run.load_group)
     events.emit(
         "run_finished",
         logging.INFO if run.status == Status.SUCCEEDED else logging.ERROR,
@@ -77,7 +81,7 @@ def _close(services: Services, run_id: str, is_last_try: bool) -> bool:
         bytes=sum(task.bytes_written or 0 for task in report.entities),
         seconds=(run.finished_utc - (run.started_utc or run.finished_utc)).total_seconds(),
     )
-    alerts.report_run(services.settings, report)
+    alerts.report_run(services, report)
     return True
 
 

@@ -52,7 +52,8 @@ class Heartbeat:
             ended: dict[str, LakeferryError] = {}
             # If the control database is away, the work goes on, and is fenced before it is published.
             with suppress(Exception):
-                ended = self._control.write(leases.renew, attempts.values(), runs, self._lease_seconds)
+                rows = {attempt_id: stop.rows for stop, attempt_id in attempts.items() if stop.rows}
+                ended = self._control.write(leases.renew, attempts.values(), runs, self._lease_seconds, rows)
             for stop, attempt_id in attempts.items():
                 # An interrupt that came between two statements had nothing to stop, so it is repeated.
                 if reason := stop.reason or ended.get(attempt_id):

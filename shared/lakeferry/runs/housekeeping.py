@@ -11,9 +11,9 @@ from lakeferry.model import clock
 from lakeferry.model.errors import Refused
 from lakeferry.runs import alerts
 from lakeferry.runs.finish import close_if_dead, tidy_lake
+from lakeferry.runs.health.folding import fold_ended
+from lakeferry.runs.health.states import OVERDUE_AFTER
 from lakeferry.runs.services import Services
-
-OVERDUE_AFTER = timedelta(minutes=30)
 
 
 def is_called_for(settings: Settings, has_ended_well: Callable[[str], bool]) -> bool:
@@ -37,6 +37,7 @@ def keep_house(services: Services, is_orchestrated: Callable[[str], bool]) -> No
         if not run.is_alive and not is_orchestrated(run.run_id):
             close_if_dead(services, run.run_id)
     tidy_lake(services)
+    fold_ended(services.control)
     purge_ledger(services)
     _report_overdue(services)
 
@@ -57,4 +58,4 @@ def _report_overdue(services: Services) -> None:
             schedule = services.settings.schedule(group)
             slot = schedule.latest(clock.now() - OVERDUE_AFTER)
             if schedule.expression and services.control.write(retention.newly_overdue, group, slot, clock.now()):
-                alerts.report_overdue(services.settings, group, slot)
+                alerts.report_overdue(services, group, slot)

@@ -42,7 +42,7 @@ class Recorder:
         """Records the load's columns, and notes how they differ from the last load's."""
         self.schema_id, last_id = drift.schema_id(extract.columns), self._claim.state.schema_id
         if self.schema_id != last_id:
-            if last := last_id and self._control.read(entity_state.read_schema, last_id):
+            if last := last_id and self._control.read(entity_state.read_schemas, [last_id]).get(last_id):
                 before = [Column.model_validate(each) for each in last]
                 extract.notes += drift.review(self._claim.entity, before, extract.columns, extract.mode != "full")
             self.enclosed.schema = self.schema_id, drift.definition(extract.columns)
@@ -109,4 +109,4 @@ def _review_size(claim: Claim, rows: int, held: int) -> list[Note]:
         raise LakeferryError(
             f"{text} options.on_shrink is 'fail', so the old rows stay: set it to 'report' for one run to accept that."
         )
-    return [Note(kind="shrunk", text=text)]
+    return [Note(kind="shrunk", text=text, usual_rows=max(usual, recent[-1] * (not rows)))]

@@ -57,7 +57,8 @@ def _tasks(services: Services, run: NewRun, listed: Listed, planner: WindowPlann
     elif entity.windowed and not request.date:
         yield from planner.tasks(listed, entity)
     elif entity.windowed and request.date:
-        slots = [slot for slot in services.settings.schedule(run.group).slots_on(request.date) if slot <= run.slot]
+        schedule = services.settings.schedule(run.group)
+        slots = [slot for day in request.days for slot in schedule.slots_on(day) if slot <= run.slot]
         yield from (planner.backfill(listed, slot) for slot in slots)
         if not slots:
             yield Planned(listed, run.slot, "The group does not fire on that date.")

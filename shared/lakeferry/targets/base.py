@@ -126,6 +126,10 @@ class Target(ABC):
         """Carries out what a delivery decided, for anyone and any number of times. False if what it staged is lost."""
         raise NotImplementedError
 
+    def whereabouts(self, files: Sequence[str]) -> tuple[str, str] | None:
+        """Where its data is, and a query that reads it. `files` are those of its last load that had any."""
+        return None
+
     def landed_window(self, known: EntityState) -> Window | None:
         return None
 

@@ -3,7 +3,7 @@
 import datetime
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, FastAPI, Query, Request
 from fastapi.exceptions import RequestValidationError
@@ -20,9 +20,11 @@ from lakeferry.model import events
 from lakeferry.model.errors import GroupBusy, LakeferryError, NotFound, Refused, TransientError, brief
 from lakeferry.runs.finish import finish_run
 from lakeferry.runs.services import Services
-from lakeferry.web.pages import View, render
+from lakeferry.web.pages import problem_page, render
+from lakeferry.web.view import View
 
 Launch = Callable[[str], None]
+Body = TypeVar("Body", bound=BaseModel)
 _STATUS_CODES = ((GroupBusy, 409), (NotFound, 404), (Refused, 400), (TransientError, 503), (LakeferryError, 500))
 
 
@@ -33,16 +35,32 @@ class RunRequest(BaseModel):
         None, min_length=1, description="SCHEMA.TABLE or entity_id; all if absent."
     )
     date: datetime.date | None = Field(None, description="A past date to load.")
+    until: datetime.date | None = Field(None, description="With date: the last date of a range.")
+    dry_run: bool = Field(False, description="Only say what the run would replace.")
     force: bool = Field(False, description="With date: also run full loads to the lake.")
     sweep: bool = Field(False, description="Sweep each watermark load, even if that is not due.")
 
 
-async def _run_request(request: Request) -> RunRequest:
-    """The body is JSON whatever its Content-Type says. Ignoring it would load more than was asked."""
-    try:
-        return RunRequest.model_validate_json((await request.body()).strip() or b"{}")
-    except ValidationError as error:
-        raise RequestValidationError(error.errors()) from error
+class Acknowledgement(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    entities: list[str | int] = Field(min_length=1, description="Each by its name, its entity_id or its id.")
+
+
+def _body(model: type[Body]) -> tuple[Any, dict[str, Any]]:
+    """It is JSON whatever its Content-Type says, since ignoring it would load more than was asked. With its schema."""
+
+    async def read(request: Request) -> Body:
+        try:
+            return model.model_validate_json((await request.body()).strip() or b"{}")
+        except ValidationError as error:
+            raise RequestValidationError(error.errors()) from error
+
+    return Depends(read), {"requestBody": {"content": {"application/json": {"schema": model.model_json_schema()}}}}
+
+
+_RUN, _RUN_SCHEMA = _body(RunRequest)
+_ACKNOWLEDGEMENT, _ACKNOWLEDGEMENT_SCHEMA = _body(Acknowledgement)
 
 
 class _Launched(Driver):
@@ -68,8 +86,10 @@ def _without_query(request: Request) -> None:
         raise Refused(f"A POST takes no {brief(unknown[0])} in its query. Give a run's options in its JSON body.")
 
 
-def create_api(services: Callable[[], Services], launch: Launch | None = None, echo: Echo | None = None) -> FastAPI:
-    """Without `launch` and `echo`, each request brings its own in its state."""
+def create_api(
+    services: Callable[[], Services], launch: Launch | None = None, echo: Echo | None = None, fires: bool = True
+) -> FastAPI:
+    """Without `launch` and `echo`, each request brings its own in its state. `fires` if the host has timers."""
     api = FastAPI(
         title="lakeferry",
         version="1",
@@ -87,12 +107,23 @@ def create_api(services: Callable[[], Services], launch: Launch | None = None, e
     def launching(request: Request) -> Project:
         return Project(services(), _Launched(launch or request.state.launch))
 
-    body = {"requestBody": {"content": {"application/json": {"schema": RunRequest.model_json_schema()}}}}
-
-    @api.post("/api/groups/{group}/runs", status_code=202, openapi_extra=body)
-    def start_run(group: int, request: Request, asked: Annotated[RunRequest, Depends(_run_request)]) -> Response:
+    @api.post("/api/groups/{group}/runs", status_code=202, openapi_extra=_RUN_SCHEMA)
+    def start_run(group: int, request: Request, asked: Annotated[RunRequest, _RUN]) -> Response:
         """Starts a run. 409 while another run of the group is alive."""
-        return accepted(launching(request).run(group, asked.entities or (), asked.date, asked.force, asked.sweep))
+        given = group, asked.entities or (), asked.date, asked.force
+        if asked.dry_run:
+            return JSONResponse({"effects": list(map(vars, Project(services()).preview(*given, asked.until)))})
+        return accepted(launching(request).run(*given, asked.sweep, asked.until))
+
+    @api.get("/api/status")
+    def status() -> Response:
+        """Each group's and entity's state, with its cause and its next step."""
+        return JSONResponse(Project(services()).health().as_json())
+
+    @api.post("/api/acknowledgements", openapi_extra=_ACKNOWLEDGEMENT_SCHEMA)
+    def acknowledge(asked: Annotated[Acknowledgement, _ACKNOWLEDGEMENT]) -> dict[str, Any]:
+        """Accepts that entities have changed or shrunk."""
+        return {"acknowledged": Project(services()).acknowledge(asked.entities)}
 
     @api.get("/api/runs")
     def list_runs(
@@ -133,7 +164,7 @@ def create_api(services: Callable[[], Services], launch: Launch | None = None, e
     @api.get("/api/ui")
     def page(view: Annotated[View, Query()]) -> Response:
         """The status page."""
-        return render(services, view)
+        return render(services, view, fires)
 
     @api.get("/", include_in_schema=False)
     @api.get("/api", include_in_schema=False)
@@ -150,13 +181,15 @@ def _health(checks: list[Check]) -> Response:
     return JSONResponse(found, 200 if found["ok"] else 503)
 
 
-def _problem(_: Request, error: Exception) -> Response:
+def _problem(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return JSONResponse({"error": error.detail}, error.status_code)
     if isinstance(error, RequestValidationError):
         problems = (f"{'.'.join(map(str, each['loc'])) or 'body'}: {each['msg']}." for each in error.errors())
         error = Refused(" ".join(problems))
     status = next(code for kind, code in _STATUS_CODES if isinstance(error, kind))
+    if request.url.path == "/api/ui":
+        return problem_page(error, status)
     return JSONResponse(
         {"error": str(error)} | ({"run_id": error.run_id} if isinstance(error, GroupBusy) else {}), status
     )

@@ -41,6 +41,7 @@ _listing_transactions = threading.Lock()
 class MySql(Engine):
     _native: wire.Wire
     lexicon = fragments.MYSQL
+    quote_mark = "`"
     driver_errors = (pymysql.Error,)
     has_information_schema = gives_many_results = True
     read_grants = grants.on_source("<user>", ["<database>"])
@@ -73,9 +74,6 @@ class MySql(Engine):
 
     def writer(self) -> MySqlWriter:
         return MySqlWriter(self)
-
-    def quote(self, name: str) -> str:
-        return "`" + name.replace("`", "``") + "`"
 
     def fault(self, error: Exception) -> LakeferryError:
         return sessions.fault(error)

@@ -48,7 +48,7 @@ class Odbc(Engine):
         pyodbc = load_pyodbc()
         # pyodbc can meet a dropped connection halfway through a number or a string.
         self.driver_errors = (pyodbc.Error, InvalidOperation, UnicodeError)
-        self._quote_mark = native.getinfo(pyodbc.SQL_IDENTIFIER_QUOTE_CHAR).strip() or '"'
+        self.quote_mark = native.getinfo(pyodbc.SQL_IDENTIFIER_QUOTE_CHAR).strip() or '"'
         self._forms: dict[str, str] = {}
 
     @classmethod
@@ -76,10 +76,6 @@ class Odbc(Engine):
     @classmethod
     def drivers(cls) -> list[str]:
         return list(load_pyodbc().drivers())
-
-    def quote(self, name: str) -> str:
-        mark: str = self._quote_mark
-        return mark + name.replace(mark, mark * 2) + mark
 
     def fault(self, error: Exception) -> LakeferryError:
         if isinstance(error, InvalidOperation):

@@ -88,9 +88,6 @@ class Postgres(Engine):
     def grants(cls, access: Access) -> list[str]:
         return grants.script(access)
 
-    def quote(self, name: str) -> str:
-        return '"' + name.replace('"', '""') + '"'
-
     def fault(self, error: Exception) -> LakeferryError:
         state = getattr(error, "sqlstate", None)
         is_transient = state.startswith(_TRANSIENT_STATES) if state else isinstance(error, psycopg.OperationalError)

@@ -35,6 +35,7 @@ _TYPE_HOLDING = {0: "TEXT", 1: "INTEGER", 2: "REAL", 3: "REAL", 4: "TEXT", 8: "B
 
 class Sqlite(Engine):
     lexicon = fragments.SQLITE
+    quote_mark = "`"
     driver_errors = (sqlite3.Error,)
     only_schema = "main"
     is_loosely_typed = True
@@ -61,9 +62,6 @@ class Sqlite(Engine):
 
     def writer(self) -> SqliteWriter:
         return SqliteWriter(self)
-
-    def quote(self, name: str) -> str:
-        return "`" + name.replace("`", "``") + "`"
 
     def fault(self, error: Exception) -> LakeferryError:
         if broken := re.match(r"(?s)Could not decode to UTF-8 column '(.*?)' with text '(.*)'", str(error)):

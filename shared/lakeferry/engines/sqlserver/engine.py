@@ -102,9 +102,7 @@ class SqlServer(Engine):
         return CaptureLog(self, table, position)
 
     def quote(self, name: str) -> str:
-        if "]" in name:
-            return '"' + name.replace('"', '""') + '"'
-        return f"[{name}]"
+        return super().quote(name) if "]" in name else f"[{name}]"
 
     def fault(self, error: Exception) -> LakeferryError:
         return sql_server_fault(error)

@@ -91,6 +91,10 @@ class AdlsLake(Lake):
         with translated(path), suppress(ResourceNotFoundError):
             self._blob(path).delete_blob()
 
+    def address(self, path: str) -> str:
+        container, name = self._address.split(path)
+        return f"abfss://{container}@{urlsplit(self._service.url).netloc.replace('.blob.', '.dfs.', 1)}/{name}"
+
     def object_store(self, path: str) -> tuple[str, dict[str, str]]:
         (container, name), credential = self._address.split(path), self._service.credential
         endpoint, _, signature = self._service.url.partition("?")

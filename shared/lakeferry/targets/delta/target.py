@@ -1,7 +1,7 @@
 """One Delta table for each entity, in the lake."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from datetime import datetime
 from typing import Any
@@ -15,6 +15,7 @@ from lakeferry.loads.base import Extract, Landed, ReadBack
 from lakeferry.model.columns import DELETED_AT, arrow_schema, with_companions
 from lakeferry.model.entity import Entity
 from lakeferry.model.errors import NotFound
+from lakeferry.model.sql import literal
 from lakeferry.model.stopping import Stop
 from lakeferry.model.table import Table
 from lakeferry.targets.base import Catalog, Delivery, Surroundings
@@ -63,6 +64,10 @@ class DeltaTarget(LakeTarget):
 
     def spot(self, slot: datetime) -> str:
         return f"the Delta table {self.folder}"
+
+    def whereabouts(self, files: Sequence[str]) -> tuple[str, str]:
+        address = self.around.lake.address(self.folder)
+        return address, f"SELECT * FROM delta_scan({literal(address)})"
 
     def matches(self, tables: list[Entity], catalog: Catalog) -> list[Entity]:
         return [

@@ -1,6 +1,7 @@
 """Dated Parquet files in the lake."""
 
 import re
+from collections.abc import Sequence
 from contextlib import ExitStack
 from datetime import datetime, timedelta
 from itertools import chain
@@ -16,6 +17,7 @@ from lakeferry.model.columns import Changes, with_companions
 from lakeferry.model.entity import Entity, relative_path
 from lakeferry.model.errors import LakeferryError
 from lakeferry.model.record import Record
+from lakeferry.model.sql import literal
 from lakeferry.model.stopping import Stop
 from lakeferry.model.table import Table
 from lakeferry.targets.base import Catalog, Delivery, Surroundings
@@ -23,7 +25,7 @@ from lakeferry.targets.in_lake import KEPT, LONGEST_STEP, LakeTarget, marked, un
 from lakeferry.targets.parquet import expiry, publishing
 from lakeferry.targets.parquet.delivery import ParquetDelivery
 from lakeferry.targets.parquet.increments import Increments
-from lakeferry.targets.parquet.layout import PATH_TOKENS, locate, path_name, template
+from lakeferry.targets.parquet.layout import PATH_TOKENS, increment_files, locate, path_name, template
 from lakeferry.targets.parquet.manifest import checked_batches, read_manifest
 
 # An entity is known by its path, with this in place of the slot.
@@ -80,6 +82,25 @@ class ParquetTarget(LakeTarget):
 
     def spot(self, slot: datetime) -> str:
         return f"the path {locate(self.entity, self._layout(), self.schedule.local(slot)).file}"
+
+    def whereabouts(self, files: Sequence[str]) -> tuple[str, str] | None:
+        """Of increments, it reads each version of a row from the latest baseline on."""
+        lake, layout = self.around.lake, self._layout()
+        if not self.load.is_incremental:
+            paths = [re.sub(r"\.part-\d{5}\.", ".part-*.", each) for each in files[:1]]
+            return (
+                (lake.address(paths[0]), f"SELECT * FROM read_parquet({literal(lake.address(paths[0]))})")
+                if paths
+                else None
+            )
+        folder = increment_files(self.entity, layout)[0]
+        stem = re.sub(r"\{(date|yyyy|MM|dd|HHmm)\}", "*", layout).rpartition("/")[2]
+        files_read = lake.address(f"{folder}/**/{locate(self.entity, stem, _ANY_SLOT).stem}_0*.parquet")
+        number = r"regexp_extract(filename, '_(\d{8})[^/]*$', 1)"
+        return lake.address(folder), (
+            f"SELECT * FROM read_parquet({literal(files_read)}, filename = true, union_by_name = true) QUALIFY "
+            f"{number} >= coalesce(max({number}) FILTER (filename LIKE '%baseline.parquet') OVER (), '')"
+        )
 
     def check_settings(self) -> None:
         schedule, layout = self.schedule, self._layout()

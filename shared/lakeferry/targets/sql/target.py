@@ -63,6 +63,11 @@ class SqlTarget(Target):
     def spot(self, slot: datetime) -> str:
         return f"the table {self.table()} in {self.place()}"
 
+    def whereabouts(self, files: Sequence[str]) -> tuple[str, str]:
+        mark = engine_named(self.connection.engine).quote_mark
+        name = ".".join(mark + each.replace(mark, mark * 2) + mark for each in self.table())
+        return f"{self.table()} in {self.entity.target_system}", f"SELECT * FROM {name}"
+
     def check_settings(self) -> None:
         self.place()
 

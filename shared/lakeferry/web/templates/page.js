@@ -1,8 +1,11 @@
 // On Azure the page is opened with a function key in ?code=, which every later request must carry.
 const code = new URLSearchParams(location.search).get("code");
-const message = document.getElementById("message");
-const form = document.querySelector("form");
-let shown = document.querySelector("main").outerHTML;
+const stale = document.getElementById("stale");
+const PAUSES = { live: 1500, calm: 5000 };
+const SLOW = 4000, HUNG = 30000;
+// What a person has set or been told is theirs, and no update takes it away.
+const KEPT = new Set(["checked", "aria-disabled"]);
+let updated = new Date(), released = Promise.resolve();
 
 function keyed(address) {
   const url = new URL(address, location.href);
@@ -10,58 +13,78 @@ function keyed(address) {
   return url.href;
 }
 
-function keyLinks() {
-  for (const link of document.links) link.href = keyed(link.href);
+function keyLinks(root) {
+  for (const link of root.querySelectorAll("a[href]")) link.setAttribute("href", keyed(link.getAttribute("href")));
 }
 
-function tell(text) {
-  message.textContent = text;
-  message.hidden = !text;
+function warn(reason) {
+  stale.textContent = `${reason} This is how things stood at ${updated.toISOString().slice(11, 19)} UTC.`;
 }
 
 async function refresh() {
-  const main = document.querySelector("main");
-  // Replacing the content would drop text that is being selected, as when an error is copied.
-  if (document.hidden || !getSelection().isCollapsed) return;
-  const response = await fetch(location.href);
-  const fresh = new DOMParser().parseFromString(await response.text(), "text/html").querySelector("main");
-  if (!fresh) throw new Error(`status ${response.status}`);
-  if (fresh.outerHTML === shown) return;
-  shown = fresh.outerHTML;
-  main.replaceWith(fresh);
-  keyLinks();
+  const slow = setTimeout(warn, SLOW, "The server does not answer.");
+  try {
+    const response = await fetch(location.href, { signal: AbortSignal.timeout(HUNG) });
+    const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    clearTimeout(slow);
+    const problem = page.getElementById("problem"), fresh = page.getElementById("main");
+    if (!fresh) return warn(`The server answers ${response.status}. The key or the sign-in may have expired.`);
+    if (problem) return document.getElementById("problem") || warn(problem.textContent);
+    keyLinks(fresh);
+    await released;
+    Idiomorph.morph(document.getElementById("main"), fresh, {
+      callbacks: {
+        beforeNodeMorphed: (node) => !node.classList?.contains("message"),
+        beforeAttributeUpdated: (name) => !KEPT.has(name),
+      },
+    });
+    updated = new Date();
+    stale.textContent = "";
+  } catch {
+    clearTimeout(slow);
+    warn("The server cannot be reached.");
+  }
 }
 
 async function keepFresh() {
-  const stale = "The page cannot be updated just now.";
-  for (;;) {
-    const isLive = document.querySelector("main").dataset.live === "yes";
-    await new Promise((resolve) => setTimeout(resolve, isLive ? 1500 : 15000));
-    try {
-      await refresh();
-      if (message.textContent === stale) tell("");
-    } catch {
-      tell(stale);
-    }
+  for (let pause; (pause = PAUSES[document.getElementById("main").dataset.pace]); ) {
+    await new Promise((resolve) => setTimeout(resolve, pause));
+    if (!document.hidden) await refresh();
   }
 }
 
 async function post(button) {
-  if (button.dataset.confirm && !confirm(button.dataset.confirm)) return;
-  button.disabled = true;
+  const { post: path, body, confirm: question } = button.dataset, message = button.nextElementSibling;
+  if (button.ariaDisabled || (question && !confirm(question))) return;
+  // A button that is really disabled would lose the focus.
+  button.ariaDisabled = "true";
+  message.textContent = "";
   try {
-    const response = await fetch(keyed(button.dataset.post), { method: "POST" });
-    const answer = await response.json();
-    if (!response.ok) throw new Error(answer.error);
-    location.assign(keyed(`?run=${encodeURIComponent(answer.run_id)}`));
+    const response = await fetch(keyed(path), { method: "POST", body, signal: AbortSignal.timeout(HUNG) });
+    const answer = await response.json().catch(() => ({ error: `The server answers ${response.status}.` }));
+    if (answer.error) throw new Error(answer.error);
+    if (answer.run_id) location.assign(keyed(`?run=${encodeURIComponent(answer.run_id)}`));
+    else await refresh();
   } catch (error) {
-    tell(error.message);
-    button.disabled = false;
+    message.textContent = error.message;
+    message.scrollIntoView({ block: "nearest" });
   }
+  button.ariaDisabled = null;
 }
 
+// No row moves between a press and its click.
+document.addEventListener("pointerdown", () => {
+  released = new Promise((resolve) => {
+    for (const name of ["pointerup", "pointercancel"]) addEventListener(name, () => setTimeout(resolve), { once: true });
+    setTimeout(resolve, SLOW);
+  });
+});
 document.addEventListener("click", (event) => event.target.dataset?.post && post(event.target));
-form.elements.failures.addEventListener("change", () => form.requestSubmit());
-if (code) form.append(Object.assign(document.createElement("input"), { type: "hidden", name: "code", value: code }));
-keyLinks();
+document.addEventListener("formdata", (event) => code && event.formData.set("code", code));
+document.addEventListener("change", ({ target }) => {
+  if (target.name === "failures") target.form.requestSubmit();
+  // What is shown below no longer holds for these dates.
+  if (target.form?.id === "dates") for (const plan of document.querySelectorAll(".plan")) plan.hidden = true;
+});
+keyLinks(document);
 keepFresh();

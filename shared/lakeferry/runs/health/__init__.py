@@ -1,0 +1,1 @@
+"""The one model of health, which the page, the commands, the API and the alerts all show."""

@@ -1,0 +1,63 @@
+"""What the page's address asks for."""
+
+import datetime
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+from unicodedata import normalize
+from urllib.parse import urlencode
+
+from pydantic import BaseModel, Field, field_validator
+
+Item = TypeVar("Item")
+PAGE_SIZE = 100
+
+
+class View(BaseModel):
+    run: str = Field(default="", max_length=64)
+    entity: str = Field(default="", max_length=32)
+    q: str = Field(default="", max_length=260)
+    failures: bool = False
+    state: str = Field(default="", max_length=20)
+    """One state, or `any`."""
+    cause: str = Field(default="", max_length=12)
+    group: int | None = Field(default=None, ge=0, le=255)
+    page: int = 1
+    runs_page: int = 1
+    load: bool = False
+    pick: list[str] = Field(default=[], max_length=PAGE_SIZE)
+    date: datetime.date | None = None
+    until: datetime.date | None = None
+    force: bool = False
+
+    @field_validator("page", "runs_page")
+    @classmethod
+    def _within_reach(cls, number: int) -> int:
+        return min(max(number, 1), 10**6)
+
+    @field_validator("date", "until", "group", mode="before")
+    @classmethod
+    def _left_empty(cls, value: object) -> object:
+        return None if value == "" else value
+
+    def finds(self, name: str) -> bool:
+        return normalize("NFKC", self.q.strip()).casefold() in normalize("NFKC", name).casefold()
+
+    def link(self, **changes: object) -> str:
+        return "?" + urlencode(self.model_copy(update=changes).model_dump(exclude_defaults=True), doseq=True)
+
+    def paged(self, items: Sequence[Item]) -> "Paged[Item]":
+        """A page past the end shows the last."""
+        number = min(self.page, max(1, -(-len(items) // PAGE_SIZE)))
+        shown = items[(number - 1) * PAGE_SIZE :][:PAGE_SIZE]
+        return Paged(shown, "page", number, number * PAGE_SIZE < len(items), len(items))
+
+
+@dataclass(frozen=True)
+class Paged(Generic[Item]):
+    shown: Sequence[Item]
+    field: str
+    """The one of the view's that turns its pages."""
+    number: int
+    has_more: bool
+    total: int | None = None
