@@ -28,6 +28,10 @@ for _name in [
 os.environ["AZURE_TOKEN_CREDENTIALS"] = "EnvironmentCredential"
 
 
+# These build the Linux package, or fork and signal their workers.
+collect_ignore = ["deployment/test_package.py", "runs/test_faults.py"] * servers.IS_WINDOWS
+
+
 def pytest_addoption(parser):
     parser.addoption("--faults", type=int, default=21, help="How many random faults to inject.")
     parser.addoption("--fault-seed", type=int, default=1, help="The seed of the faults and of the property tests.")
@@ -165,6 +169,8 @@ def set_time(monkeypatch):
 def start_host():
     """Starts the Functions app with a project's settings as they are by then."""
     pytest.importorskip("azure.durable_functions", reason="the Functions app needs Python 3.13")
+    if servers.IS_WINDOWS:
+        pytest.skip("the app is for Linux")
     from support.functions import functions_host
 
     with ExitStack() as stack:

@@ -31,6 +31,18 @@ jobs:
         env:
           LAKEFERRY_TEST_MSSQL: Server=127.0.0.1,1433;UID=sa;PWD=${{ env.MSSQL_SA_PASSWORD }};TrustServerCertificate=yes
 
+  windows:
+    name: The demo and the suite on Windows
+    runs-on: windows-2022
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: scripts/demo.ps1
+      - run: scripts/test.ps1
+
   functions-host:
     name: A run under func start
     runs-on: ubuntu-24.04

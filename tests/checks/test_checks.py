@@ -15,7 +15,8 @@ def test_validate_reports_everything_at_once_and_copies_nothing(ferry, postgres,
     ferry.add(postgres, "tt")
     ferry.add(postgres, "t", target_folder="a", filter_clause="lable = 'x'")
     ferry.add(postgres, "t", target_folder="b", filter_clause="id = = 1")
-    ferry.add(postgres, "t", target_folder="c", key_columns="idd", load_type="watermark", watermark_column="label")
+    unfit = {"column_list": "id = 1 AS odd", "key_columns": "idd", "watermark_column": "odd"}
+    ferry.add(postgres, "t", target_folder="c", load_type="watermark", **unfit)
     ferry.add(postgres, "t", target_folder="c", load_group=2, load_type="cdc")
     ferry.stage(postgres, "t", sqlite, target_table="narrow")
     ferry.stage(postgres, "t", sqlite, target_table="new")
@@ -28,7 +29,7 @@ def test_validate_reports_everything_at_once_and_copies_nothing(ferry, postgres,
         "(entity 4): The source refused the query",
         "(entity 5): public.t shares the path",
         "(entity 5): key_columns names 'idd'",
-        "(entity 5): watermark_column 'label' is",
+        "(entity 5): watermark_column 'odd' is",
         "(entity 6): load_type 'cdc' needs a SQL Server source",
         "(entity 7): main.narrow has no column for 'label'",
         "(entity 8): Note: Its target table will be created",

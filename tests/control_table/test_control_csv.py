@@ -69,7 +69,7 @@ def test_rowversion_is_proposed_as_the_watermark(ferry, mssql):
 @on_both_controls
 def test_apply_matches_by_source_and_target_and_keeps_checkpoints(ferry, sqlite):
     kept = ferry.add(sqlite, small_table(sqlite), load_type="watermark", watermark_column="id", column_list="id")
-    ferry.add(sqlite, "t", target_folder="gone")
+    ferry.add(sqlite, small_table(sqlite, "gone"))
     ferry.load()
     text = "entity_id,source_system,source_schema,source_table,target_folder,load_type,watermark_column,key_columns\n"
     text += "1,erp,main,t,added,,,\n77,ERP,main,t,erp/t,Watermark,id,id\n"

@@ -51,7 +51,7 @@ def test_installed_package_runs_the_demo(tmp_path, tmp_path_factory, python, pac
 
     assert output.count("Succeeded: 3 of 3 entities loaded") == 2
     assert "main.Orders Succeeded 6 " in " ".join(output.split()) and "shipped 3 " in " ".join(output.split())
-    assert "Groups" in call(
+    assert "var Idiomorph" in call(
         "env/bin/python",
         "-c",
         "from lakeferry.web import pages; print(pages._templates.get_template('base.html').render(view=pages.View()))",

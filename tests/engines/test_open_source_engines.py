@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 import shutil
 import tempfile
@@ -69,7 +68,7 @@ def certificate():
     """Where the servers' own user can read it."""
     with tempfile.TemporaryDirectory() as folder:
         files = servers.certificate(Path(folder), f"IP:127.0.0.1,DNS:{AZURE_PG}")
-        for path in (folder, *files) if os.geteuid() == 0 else ():
+        for path in (folder, *files) if servers.IS_ROOT else ():
             shutil.chown(path, "nobody")
         yield files
 

@@ -31,7 +31,7 @@ def test_type_changes_are_told_apart(before, after, verb):
 def test_drift_is_reported_and_can_fail_the_entity(ferry, postgres, policy, codes):
     postgres.run("CREATE TABLE t (id int, name varchar(5), old int)")
     entity_id = ferry.add(postgres, "t", options={"on_drift": policy})
-    assert ferry.load().err == ""
+    assert ferry.load().one["warnings"] == []
 
     postgres.run("ALTER TABLE t ADD extra int, ALTER name TYPE varchar(9)")
     grown = ferry.cli("run", 1)
@@ -44,7 +44,7 @@ def test_drift_is_reported_and_can_fail_the_entity(ferry, postgres, policy, code
     assert "'old' was dropped" in cut.out
     ferry.change(entity_id, options=None)
     assert list(ferry.types(ferry.load().one["files"])) == ["id", "name", "extra"]
-    assert ferry.load().err == ""
+    assert ferry.load().one["warnings"] == []
 
 
 @pytest.mark.parametrize("change", ["schedule", "target_folder"])

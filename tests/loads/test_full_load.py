@@ -17,7 +17,7 @@ def test_table_lands_under_its_date_with_a_manifest(ferry, source, set_time):
 
     path = f"{ferry.container}/erp/t/2026/01/31/t.parquet"
     entity = {"entity": f"{source.schema}.t", "entity_id": 1, "source_system": "erp", "status": "Succeeded"}
-    entity |= {"rows": 2, "files": [path], "error": None, "warnings": []}
+    entity |= {"rows": 2, "files": [path], "error": None, "warnings": [], "label": entity["entity"]}
     assert result.json == {"run_id": result.run_id, "status": "Succeeded", "entities": [entity]}
     assert ferry.query([path]) == [(2,), (3,)]
     assert ferry.files("") == [path.replace("t.parquet", "_t.manifest.json"), path]
@@ -69,6 +69,7 @@ def test_emptied_table_replaces_its_file_with_its_schema(ferry, source):
 
 @on_every_lake
 def test_failed_copy_keeps_the_previous_file(ferry, sqlite):
+    ferry.set(companion_columns="false")
     ferry.add(sqlite, small_table(sqlite, rows=30_000))
     ferry.load()
     before = {path: ferry.content(path) for path in ferry.files("")}
@@ -252,7 +253,7 @@ def test_entity_is_named_by_table_or_id_and_never_guessed(ferry, sqlite):
     ferry.add(sqlite, small_table(sqlite))
     ferry.add(sqlite, "t", system="crm")
 
-    assert "1 (erp: main.t to landing/erp/t), 2 (crm: main.t to landing/crm/t)" in ferry.run("--entity", "main.t").err
+    assert "1 (erp:main.t to landing/erp/t), 2 (crm:main.t to landing/crm/t)" in ferry.run("--entity", "main.t").err
     assert "no entity 'main.tt'" in ferry.run("--entity", "main.tt").err
     assert ferry.load("--entity", 2).one["source_system"] == "crm"
 

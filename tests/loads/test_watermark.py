@@ -163,7 +163,7 @@ def test_shared_checkpoint_key_is_refused(ferry, sqlite):
     ("columns", "message"),
     [
         ({"watermark_column": "lable"}, "Did you mean 'label'?"),
-        ({"watermark_column": "label"}, "Choose a date"),
+        ({"watermark_column": "odd", "column_list": "id, id = 1 AS odd"}, "Choose a date"),
         ({"watermark_column": "id", "column_list": "label"}, "add it to column_list"),
     ],
 )

@@ -33,7 +33,8 @@ HOSTILE = [
 
 def test_ordinary_expressions_work(ferry, source):
     small_table(source)
-    for number, condition in enumerate(ORDINARY):
+    for number, written in enumerate(ORDINARY):
+        condition = written.replace("\\", "\\\\").replace('"', "`") if source.engine == "mariadb" else written
         ferry.add(
             source, "t", target_folder=f"f{number}", filter_clause=condition, column_list="id, id * 2 AS twice -- x"
         )

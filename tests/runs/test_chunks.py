@@ -66,6 +66,7 @@ def test_parts_replace_all_of_the_slots_earlier_files(ferry, sqlite):
 @on_both_controls
 @on_every_lake
 def test_nothing_is_published_until_all_are_written_and_retry_redoes_only_the_rest(ferry, sqlite):
+    ferry.set(companion_columns="false")
     ferry.add(sqlite, small_table(sqlite, rows=9), options={"chunk_rows": 3})
     sqlite.run("UPDATE t SET label = x'00' WHERE id = 5")
     failed = ferry.run()
@@ -139,6 +140,7 @@ def test_reader_of_the_folder_never_meets_a_row_twice(ferry, sqlite, monkeypatch
 
 
 def test_retry_joins_no_parts_from_two_databases(ferry, sqlite, new_db):
+    ferry.set(companion_columns="false")
     other = new_db("sqlite")
     small_table(other, rows=9), other.run("UPDATE t SET label = 'other'")
     ferry.add(sqlite, small_table(sqlite, rows=9), options={"chunk_rows": 3})

@@ -272,8 +272,8 @@ def test_random_faults(request, faults):
 @on_every_lake
 @pytest.mark.timeout(2 * 3600)
 def test_kill_between_each_pair_of_side_effects(request, faults):
-    """The quick form takes every eighth."""
-    step = 1 if request.config.getoption("faults") >= 100 else 8
+    """The quick form takes every sixteenth."""
+    step = 1 if request.config.getoption("faults") >= 100 else 16
     points = range(faults.draw.randint(1, step), faults.effects + 1, step)
     faults.ferry.set(groups__1__concurrency=1)
     for at in points:

@@ -119,6 +119,7 @@ def test_retry_redoes_only_what_failed_with_the_rows_as_they_are_now(ferry, sqli
 
 
 def test_retry_of_a_wildcard_logs_the_whole_rows_total(ferry, sqlite):
+    ferry.set(companion_columns="false")
     small_table(sqlite, "a"), small_table(sqlite, "b")
     sqlite.run("UPDATE b SET label = x'00'")
     ferry.add(sqlite, "*", target_folder="all")
@@ -130,7 +131,7 @@ def test_retry_of_a_wildcard_logs_the_whole_rows_total(ferry, sqlite):
     assert ferry.logged() == [("Succeeded", 6)]
 
 
-def test_retry_after_a_newer_slot_redoes_only_windows(ferry, sqlite, set_time):
+def test_retry_after_a_newer_slot_redoes_windows_and_dates_the_rest_anew(ferry, sqlite, set_time):
     ferry.set(groups__1__schedule="0 0 */12 * * *")
     windowed = events(ferry, sqlite)
     set_time("2026-01-29 12:00")
@@ -144,9 +145,9 @@ def test_retry_after_a_newer_slot_redoes_only_windows(ferry, sqlite, set_time):
 
     retried = ferry.cli("retry", failed.run_id, "--json")
 
-    assert sorted(retried.statuses) == ["Skipped", "Succeeded", "Succeeded"]
+    assert retried.statuses == ["Succeeded"] * 3
     assert landed(ferry) == {"29/1200": [0, 6], "30/0000": [12, 18], "30/1200": [24, 30]}
-    assert ferry.files("t.parquet") == []
+    assert ferry.files("t.parquet") == [f"{ferry.container}/erp/t/2026/01/31/0000/t.parquet"]
 
 
 @pytest.mark.parametrize(

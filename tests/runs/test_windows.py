@@ -105,6 +105,7 @@ def test_next_run_loads_a_day_that_did_not_land(ferry, sqlite, run_at, set_time,
 
 
 def test_window_that_keeps_failing_stays_owed_through_a_reset(ferry, sqlite, run_at, set_time):
+    ferry.set(companion_columns="false")
     events(ferry, sqlite)
     run_at("28 08:00")
     sqlite.run("INSERT INTO e VALUES (1, '2026-01-28 09:00:00', 'not a number')")

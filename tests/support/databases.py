@@ -1,13 +1,14 @@
 """The tests' own way into each database, apart from the product's."""
 
-import fcntl
 import re
 import sqlite3
+import tempfile
 import uuid
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pyodbc
+from filelock import FileLock
 
 from lakeferry.config.connections import parse_connection
 from lakeferry.engines.sqlserver.driver import microsoft_driver
@@ -138,12 +139,9 @@ def mssql_db(server):
         wait_until(lambda: _dropped(admin, name))
 
 
-@contextmanager
 def _one_at_a_time():
     """Babelfish fails when two sessions create or drop databases at once."""
-    with Path(__file__).open() as shared:
-        fcntl.flock(shared, fcntl.LOCK_EX)
-        yield
+    return FileLock(Path(tempfile.gettempdir(), "lakeferry-tests.lock"))
 
 
 def _dropped(admin, name):

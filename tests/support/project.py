@@ -20,7 +20,7 @@ from azure.storage.blob import BlobServiceClient
 from lakeferry.cli.app import main
 from lakeferry.config.settings import load_settings
 from lakeferry.runs.services import Services
-from support.servers import storage_connection
+from support.servers import IS_WINDOWS, storage_connection
 
 
 @dataclass
@@ -154,6 +154,8 @@ class Project:
 
     def peak_megabytes(self):
         """Of a run that must succeed. A small process starts it, since a child inherits its parent's peak."""
+        if IS_WINDOWS:
+            pytest.skip("needs getrusage")
         measure = (
             "import resource, subprocess, sys; subprocess.run([sys.executable, '-m', 'lakeferry', 'run', '1'], check=True);"
             "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"

@@ -10,6 +10,10 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
+IS_WINDOWS = os.name == "nt"
+IS_ROOT = not IS_WINDOWS and os.geteuid() == 0
 ROOT = Path(__file__).parents[2]
 STORAGE_KEY = base64.b64encode(b"a key for the tests and no one else").decode()
 POSTGRES_PASSWORD = "pg-secret-7431"
@@ -39,8 +43,15 @@ def listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def _on_posix_alone():
+    if IS_WINDOWS:
+        pytest.skip("the tests reach this server through an ODBC driver that Windows lacks")
+
+
 def _program(name, *folders):
     found = shutil.which(name, path=os.pathsep.join([*map(str, folders), os.environ["PATH"]]))
+    if not found and IS_WINDOWS:
+        pytest.skip(f"{name} is not installed")
     assert found, f"{name} is not installed. scripts/test installs it."
     return found
 
@@ -48,7 +59,8 @@ def _program(name, *folders):
 @contextmanager
 def azurite(*options):
     port = free_port()
-    command = [_program("azurite-blob", ROOT / ".tools/node_modules/.bin"), "--blobHost", "127.0.0.1"]
+    # By node itself, as on Windows a script that started it would leave it running.
+    command = [_program("node"), ROOT / ".tools/node_modules/azurite/dist/src/blob/main.js", "--blobHost", "127.0.0.1"]
     command += ["--blobPort", str(port), "--disableTelemetry", "--skipApiVersionCheck", "--silent", *options]
     with tempfile.TemporaryDirectory() as folder:
         environ = os.environ | {"AZURITE_ACCOUNTS": f"lake:{STORAGE_KEY}"}
@@ -66,8 +78,9 @@ def storage_connection(port):
 
 @contextmanager
 def postgres(*settings):
+    _on_posix_alone()
     programs = Path(_program("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))).parent
-    port, user = free_port(), "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
+    port, user = free_port(), "nobody" if IS_ROOT else None  # PostgreSQL refuses to run as root.
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "password").write_text(POSTGRES_PASSWORD)
         if user:
@@ -92,7 +105,8 @@ MYSQL = ROOT / ".tools/mysql/bin/mysqld"
 @contextmanager
 def mysql(engine, *options):
     """MariaDB or MySQL itself, in a zone that is not UTC."""
-    port, user = free_port(), ["--user=root"] * (os.geteuid() == 0)
+    _on_posix_alone()
+    port, user = free_port(), ["--user=root"] * IS_ROOT
     with tempfile.TemporaryDirectory() as folder:
         own = ["--no-defaults", f"--datadir={folder}/data", "--innodb-flush-method=nosync", *user]
         if engine == "mariadb":
@@ -115,6 +129,6 @@ def mysql(engine, *options):
 def certificate(folder, name="IP:127.0.0.1"):
     """A self-signed one, and its key."""
     files = folder / "cert.pem", folder / "key.pem"
-    make = f"openssl req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=tests -addext subjectAltName={name}"
-    call(*make.split(), "-out", files[0], "-keyout", files[1])
+    make = f"req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=tests -addext subjectAltName={name}"
+    call(_program("openssl"), *make.split(), "-out", files[0], "-keyout", files[1])
     return files

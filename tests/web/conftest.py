@@ -3,12 +3,18 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from support.servers import IS_WINDOWS
+
 expect.set_options(timeout=30_000)
 
 
 @pytest.fixture
 def page():
     chromium = shutil.which("chromium") or shutil.which("google-chrome")
+    if IS_WINDOWS and not (
+        chromium := shutil.which("msedge", path=r"C:\Program Files (x86)\Microsoft\Edge\Application")
+    ):
+        pytest.skip("Edge is not installed")
     assert chromium, "Chromium is not installed. scripts/test installs it."
     with sync_playwright() as playwright:
         # No name resolves, so neither the page nor the browser itself can reach another host.

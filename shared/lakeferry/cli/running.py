@@ -15,6 +15,7 @@ from lakeferry.cli.reports import show_run
 from lakeferry.cli.terminal import complain, counted
 from lakeferry.durable.driver import Driver, Unfinished
 from lakeferry.ledger import history, runs
+from lakeferry.model import events
 from lakeferry.model.status import Status
 from lakeferry.runs.finish import cancel_chain
 
@@ -76,8 +77,8 @@ class _Watched(Driver):
         return [run_id, *(each.run_id for each in (services.control.read(runs.chain, run_id) if is_chained else ()))]
 
     def tell_of_ended(self, first_run_id: str) -> None:
-        """Where no bar can be shown. Standard output keeps to the report."""
-        for run_id in () if sys.stderr.isatty() else self._chain(first_run_id):
+        """Where neither a bar nor the log shows them. Standard output keeps to the report."""
+        for run_id in () if sys.stderr.isatty() or events.logger.level else self._chain(first_run_id):
             since = self._since.get(run_id, datetime(2000, 1, 1))
             for task in self._project.services.control.read(history.ended, run_id, since):
                 self._since[run_id] = task.finished_utc or self._since.get(run_id, since)

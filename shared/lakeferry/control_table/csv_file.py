@@ -108,8 +108,7 @@ def _row(names: list[str], cells: list[str], own: Sequence[str]) -> Row:
     row = tidied(given, own)
     if (switch := re.sub(r"[.,]0+$", "", str(row["is_enabled"]).lower())) not in _SWITCH:
         raise LakeferryError(f"is_enabled is {brief(row['is_enabled'])}. Use 1, 0, TRUE or FALSE.")
-    group = re.sub(r"[.,]0{1,2}$", "", str(row["load_group"]))
-    return row | {"is_enabled": _SWITCH[switch], "load_group": int(group) if group.isdecimal() else group}
+    return row | {"is_enabled": _SWITCH[switch], "load_group": re.sub(r"[.,]0{1,2}$", "", str(row["load_group"]))}
 
 
 class _Known:
@@ -125,7 +124,7 @@ class _Known:
 
     def checked(self, row: Row) -> Row:
         if tuple(str(row[name]) for name in COLUMNS) in self._rows:
-            return row
+            return row | {"load_group": int(row["load_group"])}
         for name in COLUMNS:
             limit = getattr(ingest_control.c[name].type, "length", None)
             if limit and len(row[name] or "") > limit:
