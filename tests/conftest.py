@@ -29,7 +29,8 @@ os.environ["AZURE_TOKEN_CREDENTIALS"] = "EnvironmentCredential"
 
 
 # These build the Linux package, or fork and signal their workers.
-collect_ignore = ["deployment/test_package.py", "runs/test_faults.py"] * servers.IS_WINDOWS
+_FOR_POSIX = ["deployment/test_package.py", "runs/test_faults.py", "loads/test_increment_properties.py"]
+collect_ignore = _FOR_POSIX * servers.IS_WINDOWS
 
 
 def pytest_addoption(parser):

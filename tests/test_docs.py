@@ -16,13 +16,14 @@ from lakeferry.targets.parquet.layout import PATH_TOKENS
 from lakeferry.targets.parquet.manifest import ListedFile, Manifest
 from lakeferry.web.api import create_api
 from support.delta import with_delta
+from support.marks import posix_only
 from support.servers import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def page(name):
-    return (ROOT / f"docs/{name}.md").read_text()
+    return (ROOT / f"docs/{name}.md").read_text("utf-8")
 
 
 def blocks(text, language):
@@ -42,7 +43,7 @@ def routes():
 
 def events():
     files = [*ROOT.glob("shared/**/*.py"), *ROOT.glob("orchestrators/*.py")]
-    return {name for file in files for name in re.findall(r'emit\(\s*"(\w+)"', file.read_text())}
+    return {name for file in files for name in re.findall(r'emit\(\s*"(\w+)"', file.read_text("utf-8"))}
 
 
 @pytest.mark.parametrize(
@@ -70,18 +71,19 @@ def test_every_command_is_documented_with_its_options():
 
 def test_every_link_leads_somewhere_and_every_page_is_listed():
     for source in PAGES:
-        for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", source.read_text()):
+        for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", source.read_text("utf-8")):
             linked = source.parent / path if path else source
             assert linked.is_file(), f"{source.name}: {path}"
             if anchor:
-                headings = re.findall(r"(?m)^#+ (.+)", linked.read_text())
+                headings = re.findall(r"(?m)^#+ (.+)", linked.read_text("utf-8"))
                 assert anchor in [heading.lower().replace(" ", "-") for heading in headings], f"{source.name}: {anchor}"
-    assert [each.name for each in PAGES[1:] if f"{each.name})" not in PAGES[0].read_text()] == []
+    assert [each.name for each in PAGES[1:] if f"{each.name})" not in PAGES[0].read_text("utf-8")] == []
 
 
+@posix_only
 def test_readme_example_runs(tmp_path):
     (tmp_path / ".venv").symlink_to(sys.prefix)
-    script = ".venv/bin/lakeferry demo\n" + blocks(PAGES[0].read_text(), "sh")[1]
+    script = ".venv/bin/lakeferry demo\n" + blocks(PAGES[0].read_text("utf-8"), "sh")[1]
 
     ended = subprocess.run(["bash", "-ec", script], capture_output=True, text=True, env={"PATH": os.defpath})
 

@@ -7,6 +7,7 @@ import zipfile
 
 import pytest
 
+from support.marks import posix_only
 from support.servers import ROOT, call
 from support.tables import small_table
 
@@ -36,6 +37,7 @@ def as_git_url(folder):
     return f"git+{folder.as_uri()}"
 
 
+@posix_only
 @pytest.mark.parametrize("python", ["3.11", "3.13"])
 @pytest.mark.parametrize("packed", [as_wheel, as_git_url])
 def test_installed_package_runs_the_demo(tmp_path, tmp_path_factory, python, packed):

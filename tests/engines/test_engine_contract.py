@@ -11,6 +11,7 @@ from lakeferry.model.errors import Cancelled, LakeferryError
 from lakeferry.model.sql import Sql, over
 from lakeferry.model.stopping import Stop
 from lakeferry.model.table import Table
+from support.databases import sqlite_through_odbc
 
 SERVERS = [
     ("sqlite", "sqlite"),
@@ -34,7 +35,7 @@ def source(request, new_db, monkeypatch):
     db.run("INSERT INTO t VALUES (1, 1, 'x'), (2, 1, NULL), (3, 2, '')")
     setting = db.setting
     if name.startswith("odbc"):
-        setting = setting.replace("sqlite:///", "Driver=SQLite3;Database=")
+        setting = sqlite_through_odbc(db)
     if name == "odbc":
         monkeypatch.delitem(ENGINES, "odbc:SQLite")
     with closing(Pool()) as pool, pool.reading(parse_connection(setting, "X"), Stop()) as engine:

@@ -6,6 +6,7 @@ from decimal import Decimal
 import pytest
 
 from lakeferry.engines.odbc.engine import Odbc
+from support.databases import sqlite_through_odbc
 
 
 def land(ferry, db, kind, literal, **columns):
@@ -152,7 +153,7 @@ def test_postgres_values_land(ferry, postgres):
 def test_another_odbc_driver_loads_in_chunks_and_by_wildcard(ferry, sqlite):
     sqlite.run("CREATE TABLE t (id integer PRIMARY KEY, name varchar(20), size double, day date)")
     sqlite.insert("t", [(1, "a", 0.5, "2026-01-31"), (2, None, None, None), (3, "c", 2.0, "2026-02-01")])
-    ferry.set(connections__erp=f"Driver=SQLite3;Database={sqlite.setting.removeprefix('sqlite:///')}")
+    ferry.set(connections__erp=sqlite_through_odbc(sqlite))
     ferry.add(sqlite, "*", target_folder="all", filter_clause="id < 3", options={"chunk_rows": 1})
 
     files = ferry.load().one["files"]
@@ -189,7 +190,7 @@ def test_mysql_values_land(ferry, mysql):
 
 
 def through_odbc(ferry, sqlite):
-    ferry.set(connections__erp=f"Driver=SQLite3;Database={sqlite.setting.removeprefix('sqlite:///')}")
+    ferry.set(connections__erp=sqlite_through_odbc(sqlite))
     return sqlite
 
 

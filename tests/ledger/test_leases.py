@@ -14,7 +14,7 @@ from lakeferry.model.stopping import Stop
 from lakeferry.runs import attempt, finish, housekeeping, lane
 from lakeferry.targets.parquet import publishing
 from lakeferry.targets.sql.table_load import TableLoad
-from support.marks import on_both_controls, on_every_lake
+from support.marks import on_both_controls, on_every_lake, posix_only
 from support.servers import wait_until
 from support.steps import started
 from support.tables import blocked_queries, endless_view, gated_view, small_table
@@ -286,7 +286,7 @@ def test_dead_runs_windows_are_loaded_by_the_next(ferry, sqlite, set_time):
     assert [path.split("/")[-2] for path in ferry.files()] == ["30", "31"]
 
 
-@pytest.mark.parametrize("how", ["command", "Ctrl-C"])
+@pytest.mark.parametrize("how", ["command", pytest.param("Ctrl-C", marks=posix_only)])
 @pytest.mark.parametrize("engine", ["sqlite", "postgres"])
 def test_cancel_stops_queries_and_leaves_a_true_ledger(ferry, new_db, how, engine):
     db = new_db(engine)

@@ -220,3 +220,11 @@ def test_change_columns_give_way_to_a_users(ferry, fed):
     fed.commit("DELETE FROM t WHERE a = 1")
     assert ferry.query(ferry.load().one["files"], "SELECT __op, __op_ FROM f") == [(None, "delete")]
     assert ferry.cli("verify", 1).out.startswith("Verified")
+
+
+def test_wildcard_loads_in_full_what_is_not_captured(ferry, capture):
+    small_table(capture.db, "t2")
+    ferry.add(capture.db, "t*", target_folder="all", **CDC)
+    ferry.load(), capture.commit("DELETE FROM t WHERE a = 2")
+    landed = [(each["files"][0].rpartition("/")[2], each["rows"]) for each in ferry.load().entities]
+    assert landed == [("t_00000002.parquet", 1), ("t2.parquet", 3)]

@@ -8,11 +8,12 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import pyodbc
+import pytest
 from filelock import FileLock
 
 from lakeferry.config.connections import parse_connection
 from lakeferry.engines.sqlserver.driver import microsoft_driver
-from support.servers import POSTGRES_PASSWORD, wait_until
+from support.servers import IS_WINDOWS, POSTGRES_PASSWORD, wait_until
 
 pyodbc.pooling = False
 
@@ -119,6 +120,12 @@ def mysql_db(engine, port):
         db.odbc = odbc
         db.run("SET sql_mode = 'ANSI_QUOTES', time_zone = '+00:00'")
         yield db
+
+
+def sqlite_through_odbc(db):
+    if IS_WINDOWS:
+        pytest.skip("needs SQLite's ODBC driver")
+    return db.setting.replace("sqlite:///", "Driver=SQLite3;Database=")
 
 
 def odbc_string(setting):

@@ -228,10 +228,14 @@ class Engine(ABC):
         )
 
     def change_log(self, table: Table, position: dict[str, Any] | None) -> "ChangeLog":
-        raise LakeferryError("load_type 'cdc' needs a SQL Server source. Use 'watermark' or 'full'.")
+        raise _no_log("cdc")
+
+    def captured_tables(self) -> set[Table]:
+        """Those that `change_log` serves, by folded name."""
+        raise _no_log("cdc")
 
     def tracked_changes(self, table: Table, position: dict[str, Any] | None) -> "ChangeLog":
-        raise LakeferryError("load_type 'change_tracking' needs a SQL Server source. Use 'watermark' or 'full'.")
+        raise _no_log("change_tracking")
 
     def tracked_tables(self) -> set[Table]:
         """Those that `tracked_changes` serves, by folded name."""
@@ -419,3 +423,7 @@ def joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
 
 def cannot_connect(setting: str, fault: LakeferryError) -> LakeferryError:
     return type(fault)(f"Cannot connect with {setting}: {fault} Check that setting, the login and the firewall.")
+
+
+def _no_log(load_type: str) -> LakeferryError:
+    return LakeferryError(f"load_type '{load_type}' needs a SQL Server source. Use 'watermark' or 'full'.")

@@ -2,8 +2,10 @@
 
 from typing import Any, Literal
 
+from lakeferry.engines.base import Engine
 from lakeferry.engines.change_log import ChangeLog
 from lakeferry.ledger.records import Checkpoint
+from lakeferry.loads.base import in_full
 from lakeferry.loads.logged import LoggedLoad
 from lakeferry.loads.selection import Selection
 from lakeferry.model.entity import Entity
@@ -17,6 +19,10 @@ class CdcLoad(LoggedLoad):
     def __init__(self, entity: Entity) -> None:
         super().__init__(entity)
         self.has_baseline = entity.options.own(self.Options).cdc_start == "snapshot"
+
+    def for_tables(self, source: Engine, matched: list[Entity], needs_key: bool) -> list[Entity]:
+        captured = source.captured_tables()
+        return [each if each.table.folded() in captured else in_full(each) for each in matched]
 
     def _log(self, selection: Selection, position: dict[str, Any] | None) -> ChangeLog:
         return selection.source.change_log(selection.table, position)

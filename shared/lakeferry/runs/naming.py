@@ -1,6 +1,7 @@
 """Finds the entities that a command names."""
 
 from collections.abc import Sequence
+from unicodedata import normalize
 
 from lakeferry.control_table.checking import destination
 from lakeferry.ledger.records import Chosen
@@ -11,6 +12,10 @@ from lakeferry.model.names import connection_key, qualified, readings
 _MOST_SHOWN = 10
 
 
+def _folded(name: str) -> str:
+    return normalize("NFC", name).casefold()
+
+
 def named(listed: Sequence[Listed], text: str) -> list[Listed]:
     """By SCHEMA.TABLE or CONNECTION:SCHEMA.TABLE, in the same letter case if there is such a one; or by entity_id."""
     if text.isdecimal():
@@ -19,7 +24,7 @@ def named(listed: Sequence[Listed], text: str) -> list[Listed]:
         found = [
             each
             for each in listed
-            if each.table_name.casefold() == name.casefold()
+            if _folded(each.table_name) == _folded(name)
             and (system is None or connection_key(system) == connection_key(each.source_system))
         ]
         if found := [each for each in found if each.table_name == name] or found:

@@ -37,6 +37,23 @@ class _Instance(NamedTuple):
     allows_switch: bool
 
 
+def _check_enabled(source: Engine) -> None:
+    if source.value("SELECT OBJECT_ID('cdc.change_tables')") is None:
+        raise LakeferryError(
+            "The source database has no change data capture that the login may read. "
+            "Run sys.sp_cdc_enable_db there, or GRANT SELECT ON SCHEMA::cdc."
+        )
+
+
+def captured_tables(source: Engine) -> set[Table]:
+    _check_enabled(source)
+    query = (
+        "SELECT CAST(SCHEMA_NAME(t.schema_id) AS nvarchar(128)), CAST(t.name AS nvarchar(128)) FROM sys.tables t "
+        "JOIN cdc.change_tables c ON c.source_object_id = t.object_id"
+    )
+    return {Table(*row).folded() for row in source.rows(query)}
+
+
 class CaptureLog(ChangeLog):
     def __init__(self, source: Engine, table: Table, position: dict[str, Any] | None) -> None:
         """Takes the newest capture instance that holds every change after the position."""
@@ -53,11 +70,7 @@ class CaptureLog(ChangeLog):
 
     def _instances(self) -> list[_Instance]:
         source, table = self._source, self._table
-        if source.value("SELECT OBJECT_ID('cdc.change_tables')") is None:
-            raise LakeferryError(
-                "The source database has no change data capture that the login may read. "
-                "Run sys.sp_cdc_enable_db there, or GRANT SELECT ON SCHEMA::cdc."
-            )
+        _check_enabled(source)
         query = Sql(
             "SELECT object_id, capture_instance, create_date, start_lsn, partition_switch FROM cdc.change_tables "
             "WHERE source_object_id = OBJECT_ID(?) ORDER BY create_date DESC",

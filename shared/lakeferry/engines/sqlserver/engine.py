@@ -27,7 +27,7 @@ from lakeferry.engines.base import (
 from lakeferry.engines.change_log import ChangeLog
 from lakeferry.engines.odbc.drivers import INSTALL
 from lakeferry.engines.sqlserver import grants, tracking, types
-from lakeferry.engines.sqlserver.capture import CaptureLog
+from lakeferry.engines.sqlserver.capture import CaptureLog, captured_tables
 from lakeferry.engines.sqlserver.catalog import Catalog, names
 from lakeferry.engines.sqlserver.driver import load_mssql
 from lakeferry.engines.sqlserver.faults import sql_server_fault
@@ -100,6 +100,9 @@ class SqlServer(Engine):
 
     def change_log(self, table: Table, position: dict[str, Any] | None) -> CaptureLog:
         return CaptureLog(self, table, position)
+
+    def captured_tables(self) -> set[Table]:
+        return captured_tables(self)
 
     def quote(self, name: str) -> str:
         return super().quote(name) if "]" in name else f"[{name}]"

@@ -24,7 +24,7 @@ def position_at(selection: Selection, column: Column, scale: str, value: str) ->
 
 
 def _time(column: Column, value: str) -> str:
-    if not (parts := _TIME.fullmatch(value)):
+    if not (parts := _TIME.fullmatch(value.replace("/", "-"))):
         raise ValueError("give a time as 2026-01-31 23:59:59.997; a spreadsheet may have changed its form")
     day, time, fraction, zone = parts.groups()
     moment = datetime.fromisoformat(f"{day} {time or '00:00'}{zone or 'Z'}")
