@@ -18,20 +18,19 @@ def _query(sql: str, files: Sequence[Path] = ()) -> Any:
         return duck.execute(sql).fetchone()
 
 
-_DIGEST = "count(*), sum(hash({}))".format(
-    ", ".join(f"CAST({name} AS {kind})" for name, (kind, _) in data.COLUMNS.items())
-)
+def _digest(names: Sequence[str]) -> str:
+    return "count(*), sum(hash({}))".format(", ".join(f"CAST({name} AS {data.COLUMNS[name][0]})" for name in names))
 
 
 @cache
-def _expected(rows: int) -> Any:
+def _expected(rows: int, names: Sequence[str]) -> Any:
     values = data.item_values().replace("DATEADD(day", "DATEADD('day'")
-    return _query(f"SELECT {_DIGEST} FROM (SELECT {values} FROM range({rows}) s(n))")
+    return _query(f"SELECT {_digest(names)} FROM (SELECT {values} FROM range({rows}) s(n))")
 
 
-def items(files: Sequence[Path], rows: int, copies: int = 1) -> bool:
-    expected = tuple(each * copies for each in _expected(rows))
-    return bool(files) and _query(f"SELECT {_DIGEST} FROM landed", files) == expected
+def items(files: Sequence[Path], rows: int, copies: int = 1, names: Sequence[str] = tuple(data.COLUMNS)) -> bool:
+    expected = tuple(each * copies for each in _expected(rows, names))
+    return bool(files) and _query(f"SELECT {_digest(names)} FROM landed", files) == expected
 
 
 def retyped(files: Sequence[Path]) -> str:

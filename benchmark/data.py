@@ -1,7 +1,7 @@
 """The benchmark's tables. Each value follows from its row's number, so that any output can be checked."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -34,8 +34,11 @@ COLUMNS = {
 }
 
 
-def item_values() -> str:
-    return ", ".join(f"CAST({value} AS {kind}) AS {name}" for name, (kind, value) in COLUMNS.items())
+NARROW = ("id", "part", "price", "shipped")
+
+
+def item_values(names: Iterable[str] = COLUMNS) -> str:
+    return ", ".join(f"CAST({COLUMNS[name][1]} AS {COLUMNS[name][0]}) AS {name}" for name in names)
 
 
 class Server:
@@ -57,6 +60,9 @@ class Server:
 
     def items(self, rows: int) -> str:
         return self._make(f"items_{rows}", _definition(), f"SELECT {item_values()} FROM {_numbers(rows)}")
+
+    def narrow_items(self, rows: int) -> str:
+        return self._make(f"narrow_{rows}", _definition(NARROW), f"SELECT {item_values(NARROW)} FROM {_numbers(rows)}")
 
     def changing_items(self, rows: int) -> str:
         """With a key, and an indexed watermark."""
@@ -85,8 +91,8 @@ class Server:
         )
 
 
-def _definition() -> str:
-    return ", ".join(f"{name} {kind} NOT NULL" for name, (kind, _) in COLUMNS.items())
+def _definition(names: Iterable[str] = COLUMNS) -> str:
+    return ", ".join(f"{name} {COLUMNS[name][0]} NOT NULL" for name in names)
 
 
 def _numbers(count: int) -> str:

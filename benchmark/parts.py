@@ -1,6 +1,7 @@
 """What is measured."""
 
 import os
+import sys
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -50,6 +51,20 @@ def million(bench: Bench) -> None:
 
 def big(bench: Bench) -> None:
     _beside_others(bench, bench.scaled(5 * MILLION), ["connectorx", "pyarrow"])
+
+
+def narrow(bench: Bench) -> None:
+    """Where the fetch is cheapest, lakeferry's own work shows most. A table of two rows gives each start-up."""
+    trials = []
+    for rows in (bench.scaled(5 * MILLION), 2):
+        work, table, source = f"{rows:,} narrow rows", bench.server.narrow_items(rows), bench.server.setting
+        check = partial(checks.items, rows=rows, names=data.NARROW)
+        bare = bench.other(work, "Arrow fetch", "arrow_fetch", source, [table, str(rows)], lambda files: not files)
+        bare.command = [sys.executable, *bare.command[1:]]
+        trials += [bench.lakeferry(work, [_row("erp", "dbo", table)], {"CONNECTIONS__ERP": source}, check), bare]
+    replace(bench, alone=False).compare(*trials)
+    ours, theirs, our_start, their_start = (min(trial.seconds) for trial in trials)
+    print(f"| Start-up aside | {(ours - our_start) / (theirs - their_start):.2f} times the Arrow fetch | | | | | |")
 
 
 def memory(bench: Bench) -> None:
@@ -175,6 +190,7 @@ PARTS = {
     for part in (
         million,
         big,
+        narrow,
         memory,
         azurite,
         small,

@@ -21,7 +21,7 @@ def same(capture, target):
 
 
 def test_snapshot_hands_over_to_changes_in_commit_order(ferry, capture, monkeypatch):
-    monkeypatch.setattr("lakeferry.engines.base.BATCH_ROWS", 2)
+    monkeypatch.setattr("lakeferry.engines.batches.BATCH_ROWS", 2)
     ferry.add(capture.db, "t", **CDC)
     assert sorted(changes(ferry)) == [("insert", 1, "one"), ("insert", 2, "two")]
     capture.commit("INSERT INTO t VALUES (3, 'x', 3, 'three')", "UPDATE t SET v = 'uno' WHERE a = 1")

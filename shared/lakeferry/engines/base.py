@@ -2,17 +2,16 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from itertools import accumulate
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 from uuid import UUID
 
 import pyarrow as pa
 
 from lakeferry.config.connections import Connection
-from lakeferry.model.columns import Column, Kind
+from lakeferry.model.columns import Column
 from lakeferry.model.errors import LakeferryError, Refused, nearest
 from lakeferry.model.fragments import Lexicon, uses_window
 from lakeferry.model.sql import Sql, over
@@ -22,12 +21,6 @@ from lakeferry.model.table import Table
 if TYPE_CHECKING:
     from lakeferry.engines.change_log import ChangeLog
     from lakeferry.engines.writer import Writer
-
-BATCH_BYTES = 8 << 20
-BATCH_ROWS = 8192
-BLOCK_BYTES = 2 << 20
-"""Of a server's own text, decoded at once."""
-_FEWEST_ROWS = 1024
 
 
 class OpenTransaction(NamedTuple):
@@ -389,36 +382,6 @@ class Engine(ABC):
 
 def ordered(order_by: str) -> str:
     return order_by and f" ORDER BY {order_by}"
-
-
-def unbounded(columns: Sequence[Column]) -> list[Column]:
-    return [column for column in columns if column.kind in (Kind.TEXT, Kind.BINARY) and column.length is None]
-
-
-def rows_per_batch(columns: Sequence[Column], largest: Sequence[int] = ()) -> int:
-    """How many rows fit `BATCH_BYTES`, given the sizes of the largest rows' unbounded values, largest first."""
-    fixed = sum(16 + (column.length or 0) for column in columns)
-    # The largest row must be held whatever the batch's size, so it does not shrink every other batch to one row.
-    room = max(2 * BATCH_BYTES, BATCH_BYTES // 2 + max(largest, default=0))
-    fitting = sum(total <= room for total in accumulate(largest))
-    return max(1, min(BATCH_BYTES // fixed, BATCH_ROWS if fitting == len(largest) else fitting))
-
-
-def joined(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Joins the small batches that a few large values force on a table. Each costs far more memory than its rows."""
-    held: list[pa.RecordBatch] = []
-    rows = size = 0
-    for batch in batches:
-        if held and batch.get_total_buffer_size() >= BATCH_BYTES:
-            yield pa.concat_batches(held)
-            held, rows, size = [], 0, 0
-        held.append(batch)
-        rows, size = rows + len(batch), size + batch.get_total_buffer_size()
-        if rows >= _FEWEST_ROWS or size >= BATCH_BYTES:
-            yield held[0] if len(held) == 1 else pa.concat_batches(held)
-            held, rows, size = [], 0, 0
-    if held:
-        yield pa.concat_batches(held)
 
 
 def cannot_connect(setting: str, fault: LakeferryError) -> LakeferryError:

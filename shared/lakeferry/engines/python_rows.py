@@ -5,7 +5,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from lakeferry.engines.base import BATCH_BYTES, Engine, rows_per_batch, unbounded
+from lakeferry.engines.base import Engine
+from lakeferry.engines.batches import BATCH_BYTES, rows_per_batch, unbounded
 from lakeferry.model.columns import Column, Misfit, arrow_schema, assemble
 
 Converter = Callable[[Column, Sequence[Any]], list[pa.Array]]

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from lakeferry.engines.base import BATCH_BYTES, BATCH_ROWS
+from lakeferry.engines.batches import BATCH_BYTES, BATCH_ROWS
 from lakeferry.lake.base import Staged, Upload
 from lakeferry.loads.base import Extract
 from lakeferry.model.columns import Column, Kind, with_companions

@@ -17,7 +17,7 @@ import pymysql
 from pymysql.constants import CLIENT, COMMAND, CR
 from pymysql.err import OperationalError, raise_mysql_exception
 
-from lakeferry.engines.base import BLOCK_BYTES
+from lakeferry.engines.batches import BLOCK_BYTES
 
 _HEADER, _FULL = 4, 0xFFFFFF
 _NULL, _END, _ERROR = 0xFB, 0xFE, 0xFF

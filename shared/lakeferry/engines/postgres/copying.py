@@ -11,7 +11,7 @@ from psycopg import errors, pq
 from psycopg.pq.abc import PGconn
 from pyarrow import csv
 
-from lakeferry.engines.base import BLOCK_BYTES
+from lakeferry.engines.batches import BLOCK_BYTES
 
 _PARSING = csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
 

@@ -12,18 +12,8 @@ import pyarrow.compute as pc
 
 from lakeferry.config.connections import Connection
 from lakeferry.config.sign_in import sql_login_attributes
-from lakeferry.engines.base import (
-    BATCH_ROWS,
-    Access,
-    Engine,
-    OpenTransaction,
-    Scan,
-    cannot_connect,
-    joined,
-    ordered,
-    rows_per_batch,
-    unbounded,
-)
+from lakeferry.engines.base import Access, Engine, OpenTransaction, Scan, cannot_connect, ordered
+from lakeferry.engines.batches import BATCH_ROWS, joined, rows_per_batch, unbounded
 from lakeferry.engines.change_log import ChangeLog
 from lakeferry.engines.odbc.drivers import INSTALL
 from lakeferry.engines.sqlserver import grants, tracking, types
