@@ -119,6 +119,14 @@ def test_discover_proposes_it_where_it_is_on_and_a_row_says_when_it_is_off(ferry
     assert "ENABLE CHANGE_TRACKING" in ferry.error()
 
 
+def test_wildcard_loads_in_full_what_is_not_tracked(ferry, tracking):
+    small_table(tracking.db, "t2")
+    ferry.add(tracking.db, "t*", target_folder="all", **TRACKED)
+    ferry.load(), tracking.db.run("DELETE FROM t WHERE a = 2")
+    landed = [(each["files"][0].rpartition("/")[2], each["rows"]) for each in ferry.load().entities]
+    assert landed == [("t_00000002.parquet", 1), ("t2.parquet", 3)]
+
+
 def test_other_engines_are_refused(ferry, sqlite):
     ferry.add(sqlite, small_table(sqlite), **TRACKED)
     assert "needs a SQL Server source" in ferry.error()

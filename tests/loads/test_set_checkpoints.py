@@ -45,7 +45,7 @@ def test_no_run_or_sweep_goes_back_before_it_or_deletes_what_was_there(ferry, so
     assert (ferry.cli("reset", 1).code, ferry.load().one["rows"]) == (0, 11)
 
 
-@pytest.mark.parametrize("value", ["2026-01-31 10:00:00.003", "2026-01-31T10:00:00.0030000Z"])
+@pytest.mark.parametrize("value", ["2026/01/31 10:00:00.003", "2026-01-31T10:00:00.0030000Z"])
 def test_the_row_at_a_time_is_not_read_again(ferry, source, value):
     source.run(f"CREATE TABLE t (id int, v {'datetime' if source.engine == 'mssql' else source.timestamp})")
     source.run("INSERT INTO t VALUES (1, '2026-01-31 10:00:00.003'), (2, '2026-01-31 10:00:00.007'), (3, NULL)")
@@ -72,6 +72,7 @@ def test_moving_it_says_what_is_lost_or_repeated_and_a_dry_run_moves_nothing(fer
         "table,value\nmain.a,7\nmain.b,8\n",
         "\ufeffa,7\r\n[main].[b],8.0\r\n",
         "id;SchemaName;TableName;WatermarkColumn;LastValue\n1;main;A;v;7\n\n2;main;b;v;8\n",
+        "TableName,LastRunNo,WatermarkNo\na,9,7\nb,9,8\n",
         "Watermarks\nsource_system\ttable_name\twatermark\nERP\tdb.main.a\t7\nerp\tmain.b\t8\nerp\tgone\tNULL\n",
     ],
 )
@@ -83,6 +84,31 @@ def test_import_takes_their_table_as_it_is_saved(ferry, sqlite, content):
     assert [each["rows"] for each in ferry.load().entities] == [3, 2, 10]
 
 
+def test_import_does_not_guess_between_two_columns(ferry):
+    (ferry.folder / "marks.csv").write_text("TableName,LastRun,LastModified\na,9,7\n")
+    assert "'LastRun' and 'LastModified'" in ferry.cli("checkpoint", "import", "marks.csv").err
+
+
+@pytest.mark.parametrize("kind", ["number", "time"])
+def test_a_checkpoint_that_is_set_back_leaves_every_row_to_the_sweep(ferry, source, kind):
+    value = str if kind == "number" else "2026-01-{:02} 10:00:00".format
+    source.run(f"CREATE TABLE t (id int PRIMARY KEY, v {'int' if kind == 'number' else source.timestamp})")
+    source.run(*(f"INSERT INTO t VALUES ({n}, '{value(n)}')" for n in (3, 5, 9)))
+    ferry.add(source, "t", **WATERMARK, **DELTA), ferry.load(), ferry.cli("checkpoint", "set", 1, value(7))
+    assert ferry.load().one["rows"] == 1
+    source.run(f"INSERT INTO t VALUES (1, '{value(1)}')"), ferry.load("--sweep")
+    assert (
+        [n for (n,) in table_rows(ferry, "SELECT id FROM t ORDER BY id")],
+        "baseline" in ferry.cli("verify", 1).out,
+    ) == ([1, 3, 5, 9], False)
+
+
+def test_import_finds_a_name_whose_accent_is_saved_apart(ferry, sqlite):
+    ferry.add(sqlite, numbered(sqlite, "caf\u00e9"), **WATERMARK)
+    (ferry.folder / "marks.csv").write_bytes("cafe\u0301,7\n".encode())
+    assert (ferry.cli("checkpoint", "import", "marks.csv").code, ferry.load().one["rows"]) == (0, 3)
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
@@ -90,12 +116,16 @@ def test_import_takes_their_table_as_it_is_saved(ferry, sqlite, content):
         ("b,2999-01-01", "in the future"),
         ("b,2026-01-31T10:00+02:00", "has no zone"),
         ("a,8", "a second time"),
+        ("c,11", "above every"),
+        ("d,NaN", "give a number"),
+        ("d,1e30", "above every"),
         ("b,2026-01-31,5", "more cells"),
     ],
 )
 def test_a_bad_line_sets_nothing(ferry, sqlite, line, cause):
-    sqlite.run("CREATE TABLE b (v DATETIME)")
-    ferry.add(sqlite, numbered(sqlite, "a"), **WATERMARK), ferry.add(sqlite, "b", **WATERMARK)
+    sqlite.run("CREATE TABLE b (v DATETIME)", "CREATE TABLE d (v DECIMAL(9, 2))", "INSERT INTO d VALUES (1.5)")
+    for name in (numbered(sqlite, "a"), "b", numbered(sqlite, "c"), "d"):
+        ferry.add(sqlite, name, **WATERMARK)
     (ferry.folder / "marks.csv").write_text(f"a,7\n{line}\n")
     assert cause in ferry.cli("checkpoint", "import", "marks.csv").err
     assert ferry.load().entities[0]["rows"] == 10

@@ -147,6 +147,7 @@ def test_the_marker_lists_what_landed_and_is_replaced(ferry, sqlite, set_time):
         ("marker", "done.json"),
         ("marker", "landing/{table}"),
         ("marker", "landing/../x"),
+        ("marker", "landing/erp/t/{yyyy}/{MM}/{dd}/t.parquet"),
         ("then", "refresh"),
         ("then", "nowhere:a.b"),
         ("after", "first"),
@@ -196,3 +197,42 @@ def test_housekeep_ends_a_dead_run(ferry, sqlite):
     ferry.add(sqlite, small_table(sqlite)), started(ferry.services())
     ferry.control.run("UPDATE lakeferry_run SET alive_until_utc = '2000-01-01 00:00:00.000000'")
     assert (ferry.cli("housekeep").code, ferry.ledger("run", "status")) == (0, [("Failed",)])
+
+
+@pytest.mark.parametrize("mend", ["load it alone", "disable it"])
+def test_a_group_is_blocked_until_its_marker_is_written(ferry, sqlite, mend):
+    ferry.add(sqlite, small_table(sqlite)), ferry.set(groups__1__marker="landing/done.json")
+    broken, failed = ferry.add(sqlite, "b"), ferry.run()
+    small_table(sqlite, "b")
+    ferry.load("--entity", broken) if mend == "load it alone" else ferry.change(broken, is_enabled=0)
+    (group,) = ferry.cli("status", "--json").json["groups"]
+    assert (group["state"], group["next_step"]) == ("blocked", f"Run: lakeferry retry {failed.run_id}")
+    assert (ferry.cli("retry", failed.run_id).code, ferry.cli("status", "--check").code) == (0, 0)
+    assert ferry.files("done.json")
+
+
+@on_both_controls
+def test_a_retry_that_a_later_run_has_overtaken_leads_to_nothing(ferry, sqlite, set_time):
+    ferry.add(sqlite, small_table(sqlite, "a")), ferry.add(sqlite, "b")
+    ferry.add(sqlite, small_table(sqlite), load_group=2)
+    ferry.set(groups__1__marker="landing/done.json", groups__2__after=1), set_time("2026-01-01 10:00")
+    old = ferry.run()
+    sqlite.run("ALTER TABLE a RENAME TO b"), set_time("2026-01-02 10:00")
+    new = ferry.run()
+    retried = ferry.cli("retry", old.run_id, "--json")
+    assert (retried.code, retried.json.get("followers"), ferry.files("done.json")) == (0, None, [])
+    small_table(sqlite, "a")
+    assert (len(ferry.cli("retry", new.run_id, "--json").json["followers"]), len(ferry.files("done.json"))) == (1, 1)
+
+
+def test_a_retry_loads_a_row_that_has_taken_the_failed_ones_place(ferry, sqlite):
+    ferry.add(sqlite, small_table(sqlite)), ferry.set(groups__1__marker="landing/done.json")
+    misspelt, failed = ferry.add(sqlite, "uu"), ferry.run()
+    ferry.change(misspelt, is_enabled=0), ferry.add(sqlite, small_table(sqlite, "u"))
+    assert ferry.cli("retry", failed.run_id, "--json").one["entity"] == "main.u"
+
+
+def test_a_table_that_its_wildcard_leaves_out_is_not_one_to_come_after(ferry, sqlite):
+    ferry.add(sqlite, "*", target_folder="all"), ferry.add(sqlite, small_table(sqlite, "c"), is_enabled=0)
+    ferry.add(sqlite, small_table(sqlite, "o"), options={"after": ["main.c"]})
+    assert "no enabled entity" in ferry.run().entities[-1]["error"]

@@ -109,6 +109,38 @@ def test_keep_days_removes_only_what_its_own_old_manifests_name(ferry, sqlite, s
     assert (len(left), len([path for path in ferry.files() if "kept" in path])) == (7, 4)
 
 
-def test_keep_days_is_refused_where_every_file_is_needed(ferry, sqlite):
-    ferry.add(sqlite, small_table(sqlite), load_type="watermark", watermark_column="id", options={"keep_days": 1})
+@pytest.mark.parametrize(
+    "cells", [{"load_type": "watermark", "watermark_column": "id"}, {"filter_clause": "@window_start < @window_end"}]
+)
+def test_keep_days_is_refused_where_every_file_is_needed(ferry, sqlite, cells):
+    ferry.add(sqlite, small_table(sqlite), **cells, options={"keep_days": 1})
     assert "keep_days is for full loads" in ferry.error()
+
+
+def test_keep_days_spares_the_load_that_has_just_landed(ferry, sqlite, set_time):
+    ferry.add(sqlite, small_table(sqlite), options={"keep_days": 1}), set_time("2026-01-09 10:00"), ferry.load()
+    assert ferry.load("--date", "2026-01-02", "--force").one["files"] == ferry.files()[:1]
+
+
+@pytest.mark.parametrize(("system", "table"), [("shop_eu", "*"), ("shop_e*", "*"), ("shop_e*", "t"), ("shop_eu", "t")])
+def test_a_row_for_fewer_tenants_holds_its_columns_back(ferry, new_db, system, table):
+    for name in ("shop_eu", "shop_us"):
+        small_table(ferry.connect(name, new_db("sqlite")))
+    ferry.add(None, table, system="shop_*", target_folder="all")
+    ferry.add(None, table, system=system, target_folder="own", options={"exclude_columns": ["label"]})
+    landed = [
+        (each["source_system"], list(ferry.types(each["files"]))) for each in ferry.load().entities if each["files"]
+    ]
+    assert landed == [("shop_us", ["id", "label"]), ("shop_eu", ["id"])]
+
+
+def test_a_tenant_or_its_table_that_goes_is_a_change(ferry, new_db):
+    tenants = [ferry.connect(f"s{n}", new_db("sqlite")) for n in range(3)]
+    for tenant in tenants:
+        small_table(tenant), small_table(tenant, "u")
+    ferry.add(None, "*", system="s*", target_folder="all"), ferry.load()
+    ferry.set(connections__s1="sqlite:///none"), ferry.run()
+    ferry.connect("s1", tenants[1]).run("DROP TABLE u"), ferry.env.pop("LAKEFERRY_CONNECTIONS__S2"), ferry.load()
+    found = ferry.cli("status", "--json").json["entities"]
+    assert [each["entity"] for each in found if each["state"] == "changed"] == ["s1:main.u", "s2:main.t", "s2:main.u"]
+    assert (ferry.cli("acknowledge", "--all").code, ferry.load().code, ferry.cli("status", "--check").code) == (0, 0, 0)

@@ -152,3 +152,37 @@ def test_a_page_costs_the_same_queries_however_many_runs_groups_and_tables(ferry
         for view in (View(), View(q="t"), View(run=run_id), View(entity=ferry.ledger("task", "entity_key")[0][0])):
             asked.clear(), render(lambda: services, view, True), counts.append(len(asked))
     assert counts[:4] == counts[4:]
+
+
+@pytest.mark.parametrize(
+    ("edit", "state"),
+    [
+        ({"filter_clause": "1 = 1; DROP"}, "failed"),
+        ({"options": {"after": ["main.zz"]}}, "failed"),
+        ({"target_folder": "elsewhere"}, "never loaded"),
+        ({"source_system": "other"}, "never loaded"),
+        ({"filter_clause": "id > 0"}, "healthy"),
+    ],
+)
+def test_an_edit_shows_before_the_next_run(ferry, sqlite, edit, state):
+    entity = ferry.add(ferry.connect("other", sqlite), small_table(sqlite))
+    ferry.load(), ferry.change(entity, **edit)
+    assert states(ferry) == {"main.t": state}
+
+
+def test_a_wildcards_failed_table_is_ended_by_a_disabled_row_of_its_own(ferry, sqlite):
+    small_table(sqlite, "a"), sqlite.run("CREATE TABLE b (other int)")
+    ferry.add(sqlite, "*", target_folder="all", column_list="id"), ferry.run(), ferry.add(sqlite, "b", is_enabled=0)
+    assert states(ferry) == {"main.a": "healthy"}
+
+
+def test_a_retry_mends_a_backfill_whose_slot_a_new_zone_has_moved(ferry, sqlite, set_time):
+    ferry.add(sqlite, "t", filter_clause=WINDOW), set_time("2026-01-31 10:00")
+    failed = ferry.run("--date", "2026-01-20")
+    small_table(sqlite), ferry.set(groups__1__time_zone="America/Chicago")
+    assert (ferry.cli("retry", failed.run_id).code, states(ferry)) == (0, {"main.t": "healthy"})
+
+
+def test_a_group_after_one_that_is_not_there_has_failed(ferry, sqlite):
+    ferry.add(sqlite, small_table(sqlite)), ferry.set(groups__1__after=9), ferry.load()
+    assert "group 9, which has no enabled row" in health(ferry)["groups"][0]["cause"]

@@ -238,3 +238,17 @@ def test_firings_after_a_clock_that_was_a_day_ahead_still_run(ferry, sqlite, run
         assert start_run(services, run_id, is_last_try=True)
         assert run_to_its_end(services, run_id) == "Succeeded"
         assert landed(ferry, f"{slot:%d/%H%M}") == [number]
+
+
+@pytest.mark.parametrize("zone", ["America/Chicago", "Atlantic/Azores", "Europe/Berlin"])
+@pytest.mark.parametrize("schedule", ["", HOURLY, "0 0 2 * * *"])
+def test_each_row_lands_once_across_a_new_zone_and_a_backfill_after_it(ferry, sqlite, run_at, zone, schedule):
+    ferry.set(groups__1__schedule=schedule), events(ferry, sqlite)
+    for number in range(96):
+        happen(sqlite, f"{20 + number // 24} {number % 24:02}:30", number)
+    run_at("20 23:00"), run_at("21 13:00"), ferry.set(groups__1__time_zone=zone)
+    run_at("21 15:00"), run_at("22 13:00"), run_at("23 13:00")
+    before = [n for (n,) in ferry.query(ferry.files(), "SELECT id FROM f ORDER BY 1")]
+    assert before == list(range(before[0], before[-1] + 1)) and before[0] < 24 and before[-1] >= 72
+    run_at("23 14:00", "--date", "2026-01-21")
+    assert [n for (n,) in ferry.query(ferry.files(), "SELECT id FROM f ORDER BY 1")] == before

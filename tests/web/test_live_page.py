@@ -118,7 +118,7 @@ def test_the_page_works_behind_the_apps_sign_in_on_a_timers_run(ferry, sqlite, s
             expect(page.locator("#groups")).to_contain_text("02:00:00"),
         )
         page.get_by_role("searchbox").fill("t"), page.keyboard.press("Enter")
-        page.locator("#entities a.id").click(), small_table(sqlite)
+        page.get_by_role("link", name="See its run").click(), small_table(sqlite)
         page.get_by_role("button", name="Retry").click()
         expect(page.locator("h1")).to_contain_text("Succeeded")
         door["is_open"] = False

@@ -25,7 +25,7 @@ def test_broken_table_is_found_fixed_and_retried(ferry, sqlite, serve, page):
     expect(page.locator("h1")).to_contain_text("Failed")
     page.get_by_role("link", name="lakeferry").click()
     expect(page.locator("#attention")).to_contain_text(f"has no table main.{hostile}")
-    page.locator("#attention a.id").click()
+    page.get_by_role("link", name="See its run").click()
     page.get_by_label("Failures only").check()
     expect(page.locator("#entities tr")).to_have_count(2)
     assert page.locator("img").count() == 0

@@ -56,6 +56,8 @@ class Group(BaseModel):
         container, _, rest = (path := relative_path(value)).partition("/")
         if re.search(r"[{}]", re.sub(r"\{(" + "|".join(MARKER_TOKENS) + r")\}", "", rest)):
             raise ValueError("it may use only " + ", ".join(f"{{{token}}}" for token in MARKER_TOKENS))
+        if re.search(r"(?i)\.parquet$|\.manifest\.json$|/_delta_log/", path):
+            raise ValueError("it would pass for a data file, a manifest or a Delta log")
         if not rest or not CONTAINER.fullmatch(container):
             raise ValueError("it must start with a container's name, as in landing/done/{date}.json")
         return path
@@ -94,6 +96,10 @@ class Settings(BaseModel):
     def followers(self, group: int) -> list[int]:
         """The groups that come straight after it."""
         return sorted(number for number, each in self.groups.items() if group in each.after)
+
+    def leads_on(self, group: int) -> bool:
+        """Whether anything follows the group's success."""
+        return bool(self.group(group).then or self.group(group).marker or self.followers(group))
 
     def readers(self, system: str, wanted: int) -> int:
         """How many connections one copy may have."""

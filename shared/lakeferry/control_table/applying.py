@@ -18,7 +18,7 @@ from lakeferry.control_table.rows import Row, ingest_control, read_rows
 from lakeferry.ledger.tables import lock
 from lakeferry.model.entity import Entity
 from lakeferry.model.errors import LakeferryError, Refused, brief
-from lakeferry.model.names import connection_key
+from lakeferry.model.names import connection_wildcard
 
 _KINDS = {"load_type": "full", "target_type": "parquet"}
 
@@ -35,7 +35,7 @@ class Difference:
 
 def _source(row: Row) -> tuple[str, ...]:
     cells = tidied(row)
-    system = "*".join(map(connection_key, (cells["source_system"] or "").split("*")))
+    system = connection_wildcard(cells["source_system"] or "")
     return tuple(str(part).casefold() for part in (system, cells["source_schema"], cells["source_table"]))
 
 

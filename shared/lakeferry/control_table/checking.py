@@ -98,7 +98,7 @@ def with_tenants(rows: Iterable[Mapping[str, Any]], connections: Collection[str]
         system, own_target = row["source_system"] or "", connection_key(row["target_system"] or "")
         names = sorted(filter(connection_pattern(system).fullmatch, connections)) if "*" in system else []
         tenants = [
-            {**row, "source_system": name, "is_tenant": True, **target_of(row).for_tenant(row, name)}
+            {**row, "source_system": name, "is_tenant": True, "tenants": system, **target_of(row).for_tenant(row, name)}
             for name in names
             if name != own_target
         ]

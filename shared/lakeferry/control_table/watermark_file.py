@@ -7,13 +7,14 @@ from typing import NamedTuple
 from lakeferry.model import csv_records
 from lakeferry.model.errors import Refused
 
-# The first column that a pattern finds is taken.
+# The first pattern that finds a column decides.
 _HEADERS = {
     "table": (r"(source|src)?(table|entity|object)(name)?", r"name"),
     "value": (
         r"(last)?watermark(value)?",
         r"(last)?value|checkpoint",
-        r"(?!.*(col|field|name)).*(watermark|last|lsn|version).*",
+        r"(?!.*(col|field|name|type)).*watermark.*",
+        r"(?!.*(col|field|name)).*(last|lsn|version).*",
     ),
     "schema": (r"(source|src|table)?schema(name)?",),
     "system": (r"(source)?system|connection",),
@@ -28,12 +29,12 @@ class Line(NamedTuple):
     value: str
 
 
-def _places(cells: list[str]) -> dict[str, int]:
+def _places(cells: list[str]) -> dict[str, list[int]]:
     names, places = [csv_records.header_name(cell).replace("_", "") for cell in cells], {}
     for role, patterns in _HEADERS.items():
-        found = (place for each in patterns for place, name in enumerate(names) if re.fullmatch(each, name))
-        if (place := next(found, None)) is not None:
-            places[role] = place
+        found = ([place for place, name in enumerate(names) if re.fullmatch(each, name)] for each in patterns)
+        if first := next(filter(None, found), None):
+            places[role] = first
     return places if {"table", "value"} <= places.keys() else {}
 
 
@@ -46,12 +47,15 @@ def read(path: Path) -> list[Line]:
             f"{path} has no watermark. It needs the columns table and value, or just those two with no header."
         )
     places, lines = _places(header), []
+    if rivals := next((each for each in places.items() if each[1][1:]), None):
+        named = " and ".join(f"'{header[place].strip()}'" for place in rivals[1])
+        raise Refused(f"{path} has {named}, and each may hold the {rivals[0]}. Name just the right one '{rivals[0]}'.")
     for number, cells in rows:
         if any(cell.strip() for cell in cells[len(header) :]):
             raise Refused(
                 f"{path} line {number} has more cells than columns. Put a value that holds the delimiter in quotes."
             )
-        given = {role: cells[place].strip() for role, place in places.items() if place < len(cells)}
+        given = {role: cells[place].strip() for role, (place,) in places.items() if place < len(cells)}
         name = ".".join(filter(None, (given.get("schema"), given.get("table"))))
         name = _NAME_PART.sub(lambda part: part[part.lastindex or 0], name)
         lines.append(Line(number, ":".join(filter(None, (given.get("system"), name))), given.get("value", "")))

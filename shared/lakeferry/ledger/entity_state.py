@@ -218,10 +218,13 @@ def reset(batch: Batch, keys: Collection[str], lake_name: str) -> None:
     _restart(batch, dict.fromkeys(keys, forgotten | {"was_set": False}), lake_name)
 
 
-def set_checkpoints(batch: Batch, checkpoints: dict[str, Checkpoint], lake_name: str, now: datetime) -> None:
-    """All or none."""
-    noted = {"was_set": True, "lacks_baseline": True, "was_reset": False, "swept_at": now}
-    _restart(batch, {key: noted | {"checkpoint": each} for key, each in checkpoints.items()}, lake_name)
+def set_checkpoints(
+    batch: Batch, checkpoints: dict[str, Checkpoint], partial: Collection[str], lake_name: str, now: datetime
+) -> None:
+    """All or none. The targets of the `partial` ones may lack earlier rows."""
+    noted = {"was_set": True, "was_reset": False, "swept_at": now}
+    changes = {key: noted | {"checkpoint": each, "lacks_baseline": key in partial} for key, each in checkpoints.items()}
+    _restart(batch, changes, lake_name)
 
 
 def _restart(batch: Batch, changes: dict[str, dict[str, Any]], lake_name: str) -> None:

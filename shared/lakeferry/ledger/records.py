@@ -79,6 +79,9 @@ class Reading(Record):
     mode: Literal["replace", "refresh", "complete"]
     """They go; or they stay unless their key has other values now; or they stay as they are."""
     has_landed: bool = False
+    zone: str | None = None
+    is_presumed: bool = False
+    """The ledger no longer has the window, so it is the one that today's schedule would give."""
 
 
 class WindowRead(Record):

@@ -165,14 +165,29 @@ def chain(reader: Reader, run_id: str) -> list[Run]:
     return [each for run in started_by(reader, run_id) for each in (run, *chain(reader, run.run_id))]
 
 
+def _last_usual(reader: Reader, group: int, *which: sa.ColumnElement[bool]) -> Run | None:
+    started = RUNS.where(runs.c.load_group == group, runs.c.started_utc.is_not(None), *which)
+    return reader.execute(started.order_by(runs.c.created_utc.desc()).limit(1)).first()
+
+
 def last_whole(reader: Reader, group: int) -> Run | None:
-    """The group's last usual run that has ended, or its last retry."""
-    first = runs.alias("first")
-    is_whole = runs.c.serves_slot | sa.exists().where(first.c.run_id == runs.c.retry_of, first.c.serves_slot)
-    ended = RUNS.where(
-        runs.c.load_group == group, is_whole, runs.c.started_utc.is_not(None), runs.c.status.not_in(ACTIVE)
+    """The group's last usual run that has ended, or the last retry of that."""
+    has_ended = runs.c.status.not_in(ACTIVE)
+    first = _last_usual(reader, group, runs.c.serves_slot, has_ended)
+    return first and (_last_usual(reader, group, runs.c.retry_of == first.run_id, has_ended) or first)
+
+
+def speaks_for_group(reader: Reader, run: Run) -> bool:
+    """A usual run does, and so do its retries until a later usual run has started."""
+    is_whole = Request.model_validate(run.request).is_whole
+    return is_whole and not (run.retry_of and _is_superseded(reader, run.retry_of))
+
+
+def _is_superseded(reader: Reader, first_run_id: str) -> bool:
+    first = find(reader, first_run_id)
+    return not first or bool(
+        _last_usual(reader, first.load_group, runs.c.serves_slot, runs.c.created_utc > first.created_utc)
     )
-    return reader.execute(ended.order_by(runs.c.created_utc.desc()).limit(1)).first()
 
 
 def last_set_off(reader: Reader, group: int) -> datetime | None:
@@ -184,9 +199,10 @@ def last_set_off(reader: Reader, group: int) -> datetime | None:
     return found
 
 
-def family_has_succeeded(reader: Reader, first_run_id: str) -> bool:
+def is_settled(reader: Reader, first_run_id: str) -> bool:
+    """Nothing can follow from it any more: a retry has succeeded, or a later usual run has started."""
     query = sa.select(runs.c.run_id).where(runs.c.retry_of == first_run_id, runs.c.status == Status.SUCCEEDED)
-    return reader.scalar(query.limit(1)) is not None
+    return reader.scalar(query.limit(1)) is not None or _is_superseded(reader, first_run_id)
 
 
 def start_at_once(batch: Batch, run: NewRun, lease_seconds: float) -> None:

@@ -150,6 +150,7 @@ windows = table(
     start_utc=Moment,
     end_utc=Moment,
     is_sub_daily=sa.Boolean,
+    zone=sa.Unicode(64),
     read_utc=Moment,
     definition=sa.Unicode(32),
 )

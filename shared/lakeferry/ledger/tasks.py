@@ -171,9 +171,10 @@ def outcomes(reader: Reader, which: sa.ColumnElement[bool]) -> list[Task]:
     return list(reader.execute(sa.select(*columns).where(which, tasks.c.parent_no.is_(None))))
 
 
-def last_matched(reader: Reader, group: int, entity_id: int) -> list[Task]:
-    """A wildcard row's tables, as of the group's last whole run that could list them."""
-    listed = (tasks.c.entity_id == entity_id, tasks.c.entity_key.is_not(None), tasks.c.parent_no.is_(None))
+def last_matched(reader: Reader, group: int, entity_id: int, system: str | None) -> list[Task]:
+    """A wildcard row's tables, as of the group's last whole run that could list any, or those of one connection."""
+    listed = [tasks.c.entity_id == entity_id, tasks.c.entity_key.is_not(None), tasks.c.parent_no.is_(None)]
+    listed += [tasks.c.source_system == system] if system else []
     last = (
         sa.select(run_table.c.run_id)
         .where(run_table.c.load_group == group, run_table.c.serves_slot)

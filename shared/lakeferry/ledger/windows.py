@@ -7,7 +7,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from lakeferry.ledger.batch import Batch, Found, Reader, all_given, insert_from, json_rows
-from lakeferry.ledger.records import WindowRead
+from lakeferry.ledger.records import Reading, WindowRead
 from lakeferry.ledger.tables import runs, tasks, windows
 from lakeferry.model.status import Status
 
@@ -29,6 +29,8 @@ class Owed(NamedTuple):
     start_utc: datetime
     end_utc: datetime
     is_sub_daily: bool
+    zone: str | None
+    """The group's when the window was first planned, which its path keeps. None for UTC."""
     read_utc: datetime | None = None
     definition: str | None = None
 
@@ -47,6 +49,18 @@ def mark_read(batch: Batch, entity_key: str, read: WindowRead) -> None:
     batch.add(
         _MARK_READ, entity_key=entity_key, slot_utc=read.slot, read_utc=read.complete_to, definition=read.definition
     )
+
+
+def landed(reader: Reader, group: int, first: datetime, last: datetime) -> dict[tuple[str, datetime], Reading]:
+    """By key and slot: the window that each had when it last landed, as far as the history goes."""
+    query = (
+        sa.select(*tasks.c["entity_key", "slot_utc", "reading"])
+        .join(runs, runs.c.run_id == tasks.c.run_id)
+        .where(runs.c.load_group == group, tasks.c.slot_utc.between(first, last), tasks.c.reading.is_not(None))
+        .where(tasks.c.status == Status.SUCCEEDED, tasks.c.parent_no.is_(None))
+    )
+    found = {(key, slot): reading for key, slot, reading in reader.execute(query.order_by(runs.c.created_utc))}
+    return {which: Reading.model_validate(reading) for which, reading in found.items()}
 
 
 def tried(reader: Reader, group: int, entity_ids: set[int]) -> list[Found]:

@@ -96,9 +96,13 @@ class Load(ABC):
         """A wildcard's tables. One that this load cannot serve is loaded in full."""
         return matched
 
-    def position_at(self, selection: Selection, value: str) -> dict[str, Any]:
+    def position_at(self, selection: Selection, value: str, former: dict[str, Any] | None) -> dict[str, Any]:
         """To go on after the last value that another tool took. Raises ValueError, saying what to give instead."""
         raise NotImplementedError
+
+    def leaves_rows_out(self, position: dict[str, Any]) -> bool:
+        """Whether the target may lack rows from before a position that a person has set."""
+        return True
 
     def effect(self, selection: Selection, position: dict[str, Any], former: dict[str, Any] | None = None) -> str:
         """In plain words: what a load from there would skip, and what it would read that `former` had passed."""

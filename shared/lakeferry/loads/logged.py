@@ -24,7 +24,7 @@ class LoggedLoad(Load):
     def check(self, selection: Selection, position: dict[str, Any] | None) -> Extract:
         return self._captured(selection, self._log(selection, position))
 
-    def position_at(self, selection: Selection, value: str) -> dict[str, Any]:
+    def position_at(self, selection: Selection, value: str, former: dict[str, Any] | None) -> dict[str, Any]:
         position = self._log(selection, None).position_at(value)
         # This raises if the changes after it are lost, or if the log has not come so far.
         self._log(selection, position).reach(selection.query, selection.columns, self.entity.options.overlap_time)

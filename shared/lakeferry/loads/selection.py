@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -13,7 +14,7 @@ from lakeferry.engines.base import Engine, ordered
 from lakeferry.model.columns import Column, check_names, find_columns, with_free_companions
 from lakeferry.model.entity import Entity, listed_names
 from lakeferry.model.errors import Cancelled, LakeferryError, LeaseLost, TransientError, nearest
-from lakeferry.model.fragments import compared_names, confine
+from lakeferry.model.fragments import Lexicon, compared_names, confine
 from lakeferry.model.names import matches_any
 from lakeferry.model.sql import Sql, over
 from lakeferry.model.table import Table
@@ -127,6 +128,13 @@ def _flagged(query: Sql, flag: tuple[Column, Sql] | None, where: Sql | None) -> 
     if flag:
         return over(query, "q.*, CASE WHEN " + flag[1] + f" THEN 1 ELSE 0 END AS {flag[0].name}", where)
     return over(query, where=where) if where else query
+
+
+def check_fragments(entity: Entity, lexicon: Lexicon) -> None:
+    """As far as that needs no source."""
+    confine(entity.column_list, "column_list", lexicon, {})
+    bounds = defaultdict(lambda: Sql(""), start=Sql("")) if entity.windowed else {}
+    confine(entity.filter_clause or "", "filter_clause", lexicon, bounds)
 
 
 def select(

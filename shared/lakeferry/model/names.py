@@ -10,8 +10,12 @@ def connection_key(name: str) -> str:
     return re.sub(r"\W", "_", name.strip().lower())
 
 
+def connection_wildcard(wildcard: str) -> str:
+    return "*".join(map(connection_key, wildcard.split("*")))
+
+
 def connection_pattern(wildcard: str) -> re.Pattern[str]:
-    return pattern("*".join(map(connection_key, wildcard.split("*"))))
+    return pattern(connection_wildcard(wildcard))
 
 
 @lru_cache(maxsize=4096)

@@ -87,12 +87,11 @@ def admit_retry(services: Services, run_id: str) -> str:
     services.control.read(required_settings.check, services.settings, services.lake_name, earlier.load_group)
     first = as_new(earlier)
     schedule, family = services.settings.schedule(first.group), first.retry_of or run_id
-    # An entity with no window shows the source as it is now, so once a newer slot has come, it goes under that.
-    filed = first.filed if first.request.date or schedule.latest(now) <= first.slot else schedule.filing(now)
+    # An entity with no window shows the source as it is now.
+    filed = first.filed if first.request.date else max(first.filed, schedule.filing(now))
     run = NewRun(runs.fresh_id(first.group, now), first.group, "retry", first.slot, filed, first.request, family)
-    group = services.settings.group(first.group)
-    leads_on = first.request.is_whole and (group.then or group.marker or services.settings.followers(first.group))
-    if not leads_on or services.control.read(runs.family_has_succeeded, family):
+    leads_on = first.request.is_whole and services.settings.leads_on(first.group)
+    if not leads_on or services.control.read(runs.is_settled, family):
         _refuse_if_empty(services, run, f"Nothing is left to retry in {run_id}.")
     return _admit(services, run)
 

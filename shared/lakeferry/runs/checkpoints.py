@@ -55,7 +55,7 @@ class Checkpoints:
         with self._services.pool.reading(self._services.settings.connection(target.entity.source_system)) as source:
             selection = resuming.selected(self._services, target, source, None, ())
             try:
-                position = former or {} if value is None else target.load.position_at(selection, value)
+                position = former or {} if value is None else target.load.position_at(selection, value, former)
             except (ValueError, OverflowError) as error:
                 raise Refused(f"{brief(value)} is no checkpoint for it: {error}.") from error
             effect = target.load.effect(selection, position, None if value is None else former)
@@ -63,7 +63,7 @@ class Checkpoints:
 
     def set(self, wanted: Sequence[tuple[Listed, str, str]], dry_run: bool) -> list[Position]:
         """All or none. Each comes with its value, and with where that was given."""
-        checkpoints, shown, problems = {}, [], []
+        checkpoints, partial, shown, problems = {}, [], [], []
         for listed, value, origin in wanted:
             target, former = self._target(listed), None
             assert target
@@ -73,6 +73,7 @@ class Checkpoints:
                 if target.key in checkpoints:
                     raise Refused("It is named a second time.")
                 checkpoints[target.key], effect = self._read(target, former, value)
+                partial += [target.key] * target.load.leaves_rows_out(checkpoints[target.key].position)
                 shown.append(Position(listed.label, describe(checkpoints[target.key]), effect))
             except TransientError:
                 raise
@@ -83,7 +84,7 @@ class Checkpoints:
         if checkpoints and not dry_run:
             settle_first(self._services, {listed.group for listed, _, _ in wanted})
             self._services.control.write(
-                entity_state.set_checkpoints, checkpoints, self._services.lake_name, clock.now()
+                entity_state.set_checkpoints, checkpoints, partial, self._services.lake_name, clock.now()
             )
         return shown
 
@@ -117,7 +118,7 @@ class Checkpoints:
             for each in self._listed
             if system is None or connection_key(system) == connection_key(each.source_system)
         ]
-        bare = [each for each in among if each.table_name.partition(".")[2].casefold() == name.casefold()]
+        bare = [each for each in among if naming.folded(each.table_name.partition(".")[2]) == naming.folded(name)]
         return (
             naming.named(self._listed, text)
             or bare

@@ -17,7 +17,7 @@ from lakeferry.loads import load_named
 from lakeferry.model import clock
 from lakeferry.model.entity import Entity, cell_value, listed_names
 from lakeferry.model.errors import LakeferryError, TransientError
-from lakeferry.model.names import connection_key, matches_any, pattern, qualified
+from lakeferry.model.names import connection_key, connection_wildcard, matches_any, pattern, qualified
 from lakeferry.model.redaction import as_name
 from lakeferry.model.table import Table
 from lakeferry.runs.services import Services
@@ -67,7 +67,7 @@ class Entities:
         near = [
             row for row in rows if row.entity and group not in (None, row.group) and self._may_meet(row.entity, places)
         ]
-        return _in_order(self._without_clashes(own, self._all_of(near, patient=False)))
+        return in_order(self._without_clashes(own, self._all_of(near, patient=False)))
 
     def wildcards(self, group: int) -> list[Entity]:
         rows = (self._parsed(row).entity for row in self._rows if row["is_enabled"] and row["load_group"] == group)
@@ -157,6 +157,17 @@ class Entities:
             named[self._database(row["source_system"] or ""), name].append(row)
         return named
 
+    @cached_property
+    def _tenants(self) -> dict[int, str]:
+        """The source_system of each row that serves many."""
+        return {row["entity_id"]: row["tenants"] for row in self._rows if row.get("is_tenant")}
+
+    def is_disabled(self, system: str, table: str) -> bool:
+        """By a row of its own, which a wildcard respects."""
+        return any(
+            not row["is_enabled"] for row in self._named_rows.get((self._database(system), table.casefold()), ())
+        )
+
     def _own_row(self, wildcard: Entity, matched: Entity, names: set[str]) -> str | None:
         """A wildcard must not land what a table's own row or a narrower wildcard holds back, nor write where that row
         does.
@@ -165,12 +176,20 @@ class Entities:
         # A name that is among those matched is of a table that differs from this one in letter case.
         named = self._named_rows.get((database, matched.name.casefold()), ())
         rows = [row for row in named if _table_name(row) == matched.name or _table_name(row) not in names]
+        tenants = self._tenants.get(wildcard.entity_id, wildcard.source_system)
+
+        def has_fewer_tenants(row: Row) -> bool:
+            own = row.get("tenants") or row["source_system"] or ""
+            return _is_narrower(connection_wildcard(own), connection_wildcard(tenants))
+
         if not wildcard.is_wildcard:
-            rows = [row for row in rows if not row.get("is_tenant")]
+            rows = [row for row in rows if not row.get("is_tenant") or has_fewer_tenants(row)]
         for row in self._named_rows.get((database, "*"), ()) if wildcard.is_wildcard else ():
-            theirs = pattern(_table_name(row))
-            is_narrower = pattern(wildcard.name).fullmatch(_table_name(row)) and not theirs.fullmatch(wildcard.name)
-            rows += [row] if row["is_enabled"] and is_narrower and theirs.fullmatch(matched.name) else []
+            theirs = _table_name(row)
+            is_narrower = _is_narrower(theirs, wildcard.name) or (
+                theirs.casefold() == wildcard.name.casefold() and has_fewer_tenants(row)
+            )
+            rows += [row] if row["is_enabled"] and is_narrower and pattern(theirs).fullmatch(matched.name) else []
         for row in rows:
             own = self._parsed(row).entity
             reasons = {
@@ -257,28 +276,35 @@ def _needs_catalog(row: Entity) -> bool:
     return row.is_wildcard or (row.is_tenant and len(listed_names(row.watermark_column)) > 1)
 
 
-def _in_order(listed: list[Listed]) -> list[Listed]:
+def in_order(listed: list[Listed], are_expanded: bool = True) -> list[Listed]:
+    """With what each must wait for. A table that a wildcard leaves out neither waits nor is waited for."""
     if not any(each.entity and each.entity.options.after for each in listed):
         return listed
+    loaded = [each for each in listed if not each.own_row]
     order = Order(
         [
             Node(
                 *(each.entity_id, each.group, each.source_system, each.table_name, each.label),
-                each.entity.options.after if each.entity and not each.own_row else (),
+                each.entity.options.after if each.entity and (are_expanded or not each.entity.is_wildcard) else (),
                 each.from_wildcard,
             )
-            for each in listed
+            for each in loaded
         ]
     )
-    needs = {need: frozenset((listed[n].entity_id, listed[n].name) for n in need) for need in set(order.needs.values())}
-    return [
+    needs = {need: frozenset((loaded[n].entity_id, loaded[n].name) for n in need) for need in set(order.needs.values())}
+    ordered = (
         replace(
             each,
             needs=needs[order.needs[place]] if place in order.needs else frozenset(),
             error=" ".join(filter(None, (each.error, order.unknown.get(place), order.cycles.get(place)))) or None,
         )
-        for place, each in enumerate(listed)
-    ]
+        for place, each in enumerate(loaded)
+    )
+    return [each if each.own_row else next(ordered) for each in listed]
+
+
+def _is_narrower(one: str, other: str) -> bool:
+    return bool(pattern(other).fullmatch(one) and not pattern(one).fullmatch(other))
 
 
 def _table_name(row: Row) -> str:

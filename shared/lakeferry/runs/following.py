@@ -19,7 +19,7 @@ def follow(services: Services, run_id: str) -> list[str]:
     if not any(group.after for group in services.settings.groups.values()):
         return []
     control, run = services.control, services.control.read(runs.get, run_id)
-    if not Request.model_validate(run.request).is_whole:
+    if not control.read(runs.speaks_for_group, run):
         return []
     if run.status in (Status.FAILED, Status.CANCELLED):
         _skip(services, run, run.load_group)

@@ -73,7 +73,7 @@ def _logged(services: Services, claim: Claim) -> Literal["again"]:
 def _tidy(services: Services, claim: Claim) -> None:
     """The load stands whatever becomes of this, and the next one tries again."""
     try:
-        services.target(claim.entity).tidy(claim.now)
+        services.target(claim.entity).tidy(claim.now, claim.slot)
     except LakeferryError as error:
         events.emit("housekeeping_failed", logging.WARNING, error=f"{claim.entity.label}: {error}")
 

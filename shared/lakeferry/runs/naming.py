@@ -12,7 +12,7 @@ from lakeferry.model.names import connection_key, qualified, readings
 _MOST_SHOWN = 10
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     return normalize("NFC", name).casefold()
 
 
@@ -24,7 +24,7 @@ def named(listed: Sequence[Listed], text: str) -> list[Listed]:
         found = [
             each
             for each in listed
-            if _folded(each.table_name) == _folded(name)
+            if folded(each.table_name) == folded(name)
             and (system is None or connection_key(system) == connection_key(each.source_system))
         ]
         if found := [each for each in found if each.table_name == name] or found:

@@ -10,8 +10,9 @@ from lakeferry.ledger.batch import Found
 from lakeferry.ledger.records import EntityState, Request
 from lakeferry.ledger.runs import NewRun, Run
 from lakeferry.ledger.tasks import Listed, Plan, Planned
+from lakeferry.model import clock
 from lakeferry.model.entity import Entity
-from lakeferry.model.names import pattern
+from lakeferry.model.names import connection_key, pattern
 from lakeferry.model.record import Note
 from lakeferry.model.status import Status
 from lakeferry.runs.entities import Entities, is_excluded
@@ -57,8 +58,9 @@ def _tasks(services: Services, run: NewRun, listed: Listed, planner: WindowPlann
     elif entity.windowed and not request.date:
         yield from planner.tasks(listed, entity)
     elif entity.windowed and request.date:
-        schedule = services.settings.schedule(run.group)
-        slots = [slot for day in request.days for slot in schedule.slots_on(day) if slot <= run.slot]
+        # By the time of a retry, a new schedule may have moved the date's slots.
+        schedule, last = services.settings.schedule(run.group), clock.now() if run.retry_of else run.slot
+        slots = [slot for day in request.days for slot in schedule.slots_on(day) if slot <= last]
         yield from (planner.backfill(listed, slot) for slot in slots)
         if not slots:
             yield Planned(listed, run.slot, "The group does not fire on that date.")
@@ -72,18 +74,29 @@ def _tasks(services: Services, run: NewRun, listed: Listed, planner: WindowPlann
 
 def _gone(services: Services, run: NewRun, wildcards: Sequence[Entity], listed: Sequence[Listed]) -> Iterator[Planned]:
     """The tables that a wildcard matched last time, and would still match if they were there."""
-    last_matched = cache(lambda entity_id: services.control.read(tasks.last_matched, run.group, entity_id))
+    last_matched = cache(lambda row, system: services.control.read(tasks.last_matched, run.group, row, system))
     found: dict[tuple[int, str], set[str]] = defaultdict(set)
     for each in listed:
         found[each.entity_id, each.source_system].update([each.name] if each.key else ())
+
+    def gone(one: Listed, text: str) -> Planned:
+        return Planned(one, run.filed, "It is no longer there to load.", warning=Note(kind="gone", text=text))
+
     for row in wildcards:
-        matched = found[row.entity_id, row.source_system]
-        for name, system in last_matched(row.entity_id) if matched else ():
-            gone = Listed(row.entity_id, run.group, name, system)
-            would_match = pattern(row.own_name).fullmatch(name) and not is_excluded(row, gone.table_name)
-            if name not in matched and system == row.source_system and would_match:
-                text = f"{row.name} matched it last time, but it is gone, or the login can no longer see it."
-                yield Planned(gone, run.filed, "It is no longer there to load.", warning=Note(kind="gone", text=text))
+        if not (matched := found[row.entity_id, row.source_system]):
+            continue
+        own = [each for each in last_matched(row.entity_id, None) if each.source_system == row.source_system]
+        if row.is_tenant and not own:  # It may have been down last time.
+            own = last_matched(row.entity_id, row.source_system)
+        for name, _ in own:
+            one = Listed(row.entity_id, run.group, name, row.source_system)
+            if name not in matched and pattern(row.own_name).fullmatch(name) and not is_excluded(row, one.table_name):
+                yield gone(one, f"{row.name} matched it last time, but it is gone, or the login can no longer see it.")
+    for entity_id in sorted({each.entity_id for each in listed if each.entity and each.entity.is_tenant}):
+        for name, system in last_matched(entity_id, None):
+            if connection_key(system) not in services.settings.connections:
+                text = f"It was loaded last time, but the connection '{system}' is no longer set."
+                yield gone(Listed(entity_id, run.group, name, system), text)
 
 
 def _moves(listed: Sequence[Listed], stored: Sequence[Found], states: dict[str, EntityState]) -> dict[str, str]:
@@ -104,6 +117,10 @@ def _moves(listed: Sequence[Listed], stored: Sequence[Found], states: dict[str, 
 def _retried(services: Services, run: NewRun, afresh: list[Planned]) -> list[Planned]:
     """What the first run and its retries have left undone, by the control rows as they are now."""
     earlier = services.control.read(tasks.outcomes, tasks.in_family(run.retry_of or ""))
+    known, leads_on = (
+        {task.entity_id for task in earlier},
+        run.request.is_whole and services.settings.leads_on(run.group),
+    )
     earlier = [task for task in earlier if task.status != Status.SKIPPED or task.is_blocked]
     done = {(task.entity_id, task.entity_name, task.slot_utc) for task in earlier if task.status == Status.SUCCEEDED}
     # With no window, a retry may have filed it under another date.
@@ -114,8 +131,8 @@ def _retried(services: Services, run: NewRun, afresh: list[Planned]) -> list[Pla
         entity = task.listed.entity_id, task.listed.name
         return (*entity, task.slot) in done if task.listed.is_windowed else entity in loaded
 
-    return [
-        task
-        for task in afresh
-        if not is_done(task) and (task.listed.entity_id in unfinished or not earlier) and not task.listed.own_row
-    ]
+    def is_owed(entity_id: int) -> bool:
+        """A row that is new to the group is, if what follows the run would otherwise find it missing."""
+        return entity_id in unfinished or not earlier or (leads_on and entity_id not in known)
+
+    return [task for task in afresh if not is_done(task) and is_owed(task.listed.entity_id) and not task.listed.own_row]

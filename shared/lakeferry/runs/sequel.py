@@ -5,7 +5,7 @@ import json
 from lakeferry.config.settings import Group
 from lakeferry.lake.base import container_of
 from lakeferry.ledger import leases, runs, sequels
-from lakeferry.ledger.records import Claim, Request
+from lakeferry.ledger.records import Claim
 from lakeferry.model import clock
 from lakeferry.model.clock import time_tokens
 from lakeferry.model.entity import Entity, Options
@@ -27,13 +27,12 @@ def add_next(services: Services, run_id: str) -> bool:
     """True if the run has one more task now. A step that an earlier try has done is not done again."""
     if not any(map(_steps, services.settings.groups.values())):
         return False
-    run = services.control.read(runs.get, run_id)
+    control = services.control
+    run = control.read(runs.get, run_id)
     group, family = services.settings.group(run.load_group), run.retry_of or run_id
-    if not (
-        _steps(group) and Request.model_validate(run.request).is_whole and services.control.read(sequels.landed, family)
-    ):
+    if not _steps(group) or not control.read(runs.speaks_for_group, run) or not control.read(sequels.landed, family):
         return False
-    done = services.control.read(sequels.done, family)
+    done = control.read(sequels.done, family)
     for step in _steps(group):
         system = group.procedure[0] if group.procedure and step == _PROCEDURE else "-"
         entity = Entity(

@@ -6,8 +6,8 @@ A window is owed from the run that first plans it until it has been read `overla
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import datetime
-from functools import cache
+from datetime import datetime, timedelta
+from functools import cache, cached_property
 from itertools import takewhile
 from typing import Literal
 
@@ -49,7 +49,18 @@ class WindowPlanner:
 
     def backfill(self, listed: Listed, slot: datetime) -> Planned:
         stored = next((each for each in self._stored[listed.key] if each.slot_utc == slot), None)
-        return _planned(listed, stored or self._new(listed, slot, self._usual(slot)), "replace")
+        if stored:
+            return _planned(listed, stored, "replace")
+        presumed = self._new(listed, slot, self._usual(slot))
+        if earlier := self._landed.get((listed.key or "", slot)):
+            presumed = presumed._replace(zone=earlier.zone)
+        return _planned(listed, presumed, "replace", is_presumed=True)
+
+    @cached_property
+    def _landed(self) -> dict[tuple[str, datetime], Reading]:
+        days = self._run.request.days
+        first, last = map(self._schedule.start_of, (days[0], days[-1] + timedelta(1)))
+        return self._control.read(windows.landed, self._run.group, first, last)
 
     def tasks(self, listed: Listed, entity: Entity) -> Iterator[Planned]:
         """The run's own slot, and then each earlier window that is owed."""
@@ -96,9 +107,8 @@ class WindowPlanner:
             known[slot], reached = self._new(listed, slot, Window(start, end)), end
 
     def _new(self, listed: Listed, slot: datetime, window: Window) -> Owed:
-        return Owed(
-            listed.key or "", slot, listed.entity_id, listed.name, window.start, window.end, self._schedule.sub_daily
-        )
+        owner, schedule = (listed.key or "", slot, listed.entity_id, listed.name), self._schedule
+        return Owed(*owner, window.start, window.end, schedule.sub_daily, getattr(schedule.zone, "key", None))
 
     def _usual_window(self, slot: datetime) -> Window:
         """The schedule's own, unless the slot before it was served under another schedule."""
@@ -130,12 +140,16 @@ class WindowPlanner:
         return owed
 
 
-def _planned(listed: Listed, window: Owed, mode: Literal["replace", "refresh", "complete"]) -> Planned:
+def _planned(
+    listed: Listed, window: Owed, mode: Literal["replace", "refresh", "complete"], is_presumed: bool = False
+) -> Planned:
     reading = Reading(
         start=window.start_utc,
         end=window.end_utc,
         is_sub_daily=window.is_sub_daily,
         mode=mode,
         has_landed=window.definition is not None,
+        zone=window.zone,
+        is_presumed=is_presumed,
     )
     return Planned(listed, window.slot_utc, reading=reading)

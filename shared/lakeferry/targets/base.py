@@ -106,8 +106,8 @@ class Target(ABC):
         """The cells that give one of a row's many connections a place of its own."""
         return {"target_folder": f"{(row['target_folder'] or '').strip()}/{system}"}
 
-    def tidy(self, now: datetime) -> None:
-        """After a load: removes what is not to be kept any longer."""
+    def tidy(self, now: datetime, slot: datetime) -> None:
+        """After the load for a slot: removes what is not to be kept any longer."""
         return
 
     def taken(self, source: Engine, column: Column) -> Column:

@@ -2,7 +2,7 @@
 
 import re
 from datetime import UTC, datetime, timedelta
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from typing import Any
 
 from lakeferry.loads.selection import Selection
@@ -16,11 +16,33 @@ _FURTHEST_ZONE = timedelta(hours=14)
 _MOST_COUNTED = 1_000_000
 
 
-def position_at(selection: Selection, column: Column, scale: str, value: str) -> dict[str, Any]:
+def position_at(
+    selection: Selection, column: Column, scale: str, value: str, former: dict[str, Any] | None
+) -> dict[str, Any]:
     after = _READERS[scale](column, value)
+    is_number = column.kind is not Kind.TEXT and scale in ("number", "value")
+    reached = (selection.has_rows(floors.compared(selection, column, ">=", each)) for each in (after, None))
+    if is_number and list(reached) == [False, True]:
+        raise ValueError(f"it is above every '{column.name}', and would hide the rows to come. Give the highest")
     floor = f"{int(after, 16) + 1:016x}" if scale == "rowversion" else None
-    own = {"after": after, "scale": scale, "database": selection.source.whereabouts()}
-    return {"watermark": floor or after, "floor": floor, **own}
+    own = {"watermark": floor or after, "floor": floor, "scale": scale, "database": selection.source.whereabouts()}
+    new = _new_since(selection, column, former, scale) if former and "after" not in former else None
+    # One that skips nothing leaves the target whole, so its sweeps go on covering every row.
+    if new and not selection.has_rows(new + " AND NOT " + later(selection, column, after)):
+        return own | {"floor": floor or _floor_at(scale, after)}
+    return own | {"after": after}
+
+
+def _floor_at(scale: str, after: str) -> int | str:
+    if scale == "time":
+        return f"{after[:10]} {after[11:16] or '00:00'}:00"
+    return int(after) + 1 if scale == "number" else after
+
+
+def _new_since(selection: Selection, column: Column, former: dict[str, Any], scale: str) -> Sql | None:
+    if former["watermark"] is None or former["scale"] != scale:
+        return None
+    return floors.compared(selection, column, ">=" if scale == "rowversion" else ">", former["watermark"])
 
 
 def _time(column: Column, value: str) -> str:
@@ -51,10 +73,11 @@ def _version(column: Column, value: str) -> str:
 
 
 def _other(column: Column, value: str) -> str:
-    try:
-        return value if column.kind is Kind.TEXT else format(Decimal(value), "f")
-    except InvalidOperation:
-        raise ValueError("give a number, with a point and no separators") from None
+    if column.kind is Kind.TEXT:
+        return value
+    if not re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,2})?", value, re.ASCII):
+        raise ValueError("give a number, with a point and no separators")
+    return format(Decimal(value), "f")
 
 
 _READERS = {"time": _time, "number": _whole, "rowversion": _version, "value": _other}
@@ -75,8 +98,7 @@ def effect(selection: Selection, column: Column, position: dict[str, Any], forme
     bounds += [later(selection, column, position["after"])] if "after" in position else []
     read = "(" + Sql(" AND ").join([Sql("1 = 1"), *filter(None, bounds)]) + ")"
     text = f"The next run skips {rows('NOT ' + read)} and reads {rows(read)}."
-    if former and former["watermark"] is not None and former["scale"] == position["scale"]:
-        new = floors.compared(selection, column, ">=" if former["scale"] == "rowversion" else ">", former["watermark"])
+    if former and (new := _new_since(selection, column, former, position["scale"])):
         if selection.has_rows(lost := new + " AND NOT " + read):
             text += f" Of those skipped, {rows(lost)} came after the old checkpoint, and may never have landed."
         if selection.has_rows(again := "NOT " + new + " AND " + read):

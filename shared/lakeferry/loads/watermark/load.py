@@ -66,8 +66,11 @@ class WatermarkLoad(Load):
 
         return list(map(own, matched))
 
-    def position_at(self, selection: Selection, value: str) -> dict[str, Any]:
-        return adoption.position_at(selection, *self._column(selection, None), value)
+    def position_at(self, selection: Selection, value: str, former: dict[str, Any] | None) -> dict[str, Any]:
+        return adoption.position_at(selection, *self._column(selection, None), value, former)
+
+    def leaves_rows_out(self, position: dict[str, Any]) -> bool:
+        return "after" in position
 
     def effect(self, selection: Selection, position: dict[str, Any], former: dict[str, Any] | None = None) -> str:
         return adoption.effect(selection, self._column(selection, position)[0], position, former)

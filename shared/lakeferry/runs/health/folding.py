@@ -36,6 +36,8 @@ class Mark(BaseModel):
     is_of_row: bool = False
     """The control row could not be read or expanded."""
     is_of_backfill: bool = False
+    first_run_id: str | None = None
+    """The run that its run is a retry of, or that run itself."""
 
     @property
     def stops_it(self) -> bool:
@@ -56,7 +58,11 @@ class Record(BaseModel):
     rows: int | None = None
     is_gone: bool = False
     last_run: tuple[datetime, str] | None = None
-    """Of a group."""
+    """Of a group, as are those below."""
+    usual_run_id: str | None = None
+    """The last that was of the whole group, and no retry."""
+    is_unfinished: bool = False
+    """Neither that run nor a retry of it has succeeded."""
 
 
 def id_of(entity_id: int, name: str) -> str:
@@ -120,8 +126,10 @@ class Records:
         if run.status == Status.SKIPPED and (run.serves_slot or not run.started_by):
             return  # Another firing has taken its place.
         record.last_run = max(filter(None, (record.last_run, (run.created_utc, run.run_id))))
-        if run.status in runs.ACTIVE or not request.is_whole:
+        is_superseded = run.retry_of and record.usual_run_id not in (None, run.retry_of)
+        if run.status in runs.ACTIVE or not request.is_whole or is_superseded:
             return
+        record.usual_run_id, record.is_unfinished = run.retry_of or run.run_id, run.status != Status.SUCCEEDED
         cancelled = (
             "Its run was cancelled before it began." if run.status == Status.CANCELLED and not run.is_planned else None
         )
@@ -135,12 +143,14 @@ class Records:
 def _fold_task(record: Record, task: Found, run: Run, is_backfill: bool) -> None:
     record.entity_id, record.name, record.system = task.entity_id, task.entity_name, task.source_system
     at = task.finished_utc or run.started_utc or run.created_utc
-    known = {"run_id": run.run_id, "at": at, "slot": task.slot_utc}
+    known = {"run_id": run.run_id, "first_run_id": run.retry_of or run.run_id, "at": at, "slot": task.slot_utc}
 
     def is_superseded(mark: Mark) -> bool:
         """A load with no window takes the whole table as it is, so it stands for the slots before it too."""
         is_its = mark.slot == task.slot_utc or (not task.is_windowed and mark.slot < task.slot_utc)
-        return mark.stops_it and (is_its or mark.is_of_row)
+        # A retry takes up all that is left, even where a new schedule has moved the slots.
+        is_taken_up = run.retry_of and run.retry_of == mark.first_run_id and mark.run_id != run.run_id
+        return mark.stops_it and bool(is_its or mark.is_of_row or is_taken_up)
 
     if task.status == Status.SUCCEEDED:
         record.marks = [mark for mark in record.marks if not is_superseded(mark) and not _has_grown_back(mark, task)]

@@ -14,10 +14,10 @@ from lakeferry.ledger.batch import Reader
 from lakeferry.ledger.tasks import Listed
 from lakeferry.model import clock
 from lakeferry.model.errors import Refused
-from lakeferry.model.names import pattern, qualified
+from lakeferry.model.names import connection_key, qualified
 from lakeferry.results import STATES, Condition, EntityHealth, GroupHealth, Health
-from lakeferry.runs.entities import Entities, is_excluded
-from lakeferry.runs.health.folding import NO_TABLE, Mark, Record, Records, id_of, id_of_group
+from lakeferry.runs.health.folding import Mark, Record, Records, id_of, id_of_group
+from lakeferry.runs.health.listing import listing
 from lakeferry.runs.services import Services
 
 OVERDUE_AFTER = timedelta(minutes=30)
@@ -34,7 +34,7 @@ class Assessment:
 
     def __init__(self, services: Services) -> None:
         stored, ledger = services.control.read(_read)
-        self._settings, self._now, self._entities = services.settings, clock.now(), Entities(services, stored)
+        self._settings, self._now = services.settings, clock.now()
         self.records = Records(ledger, ledger.runs)
         self.active = [run for run in ledger.runs if run.status in runs.ACTIVE]
         self._loading = {
@@ -47,30 +47,14 @@ class Assessment:
             {row["load_group"] for row in stored}
             | {n for n, each in self._settings.groups.items() if each.schedule or each.after}
         )
+        self._with_rows = {row["load_group"] for row in stored if row["is_enabled"]}
         self._own = {number: list(self._of_group(number)) for number in numbers}
         self._due = {number: self._due_times(number) for number in numbers}
-        self.listed = {id_of(each.entity_id, each.name): each for each in self._listed()}
+        self.listed = {id_of(each.entity_id, each.name): each for each in listing(services, stored, self.records)}
         entities = sorted(map(self._entity, self.listed), key=lambda each: STATES.index(each.state))
         self.health = Health(
             [self._group(number, [each for each in entities if each.group == number]) for number in numbers], entities
         )
-
-    def _listed(self) -> Iterator[Listed]:
-        """A wildcard's tables are those that its runs have met."""
-        met = defaultdict(list)
-        for key, record in self.records.all.items():
-            if not record.is_gone or self.records.marks(key):
-                met[record.entity_id, record.system].append(record.name)
-        for row in self._entities.enabled_rows():
-            found = []
-            for name in sorted(met[row.entity_id, row.source_system]) if row.entity and row.entity.is_wildcard else ():
-                one = replace(row, name=name, from_wildcard=True)
-                if row.entity and pattern(row.name).fullmatch(name) and not is_excluded(row.entity, one.table_name):
-                    is_shared = self._entities.is_shared(row.source_system, one.table_name)
-                    found.append(
-                        replace(one, label=qualified(row.source_system, one.table_name) if is_shared else name)
-                    )
-            yield from found or [row] * (bool(row.error) or NO_TABLE not in met[row.entity_id, row.source_system])
 
     def _due_times(self, group: int) -> tuple[datetime | None, datetime | None]:
         """The slot that must have landed by now; and for a group after others, since when it must have loaded."""
@@ -93,6 +77,8 @@ class Assessment:
             self._settings.schedule(group)
         except Refused as error:
             yield Condition("failed", str(error), "Correct that setting.")
+        for leader in set(self._settings.group(group).after) - self._with_rows:
+            yield Condition("failed", f"It comes after group {leader}, which has no enabled row.", "Correct its AFTER.")
         for run in self.active:
             if run.load_group == group and not run.is_alive:
                 yield Condition("failed", _SILENT, f"Run: lakeferry retry {run.run_id}", run.run_id)
@@ -101,6 +87,12 @@ class Assessment:
 
     def _entity(self, key: str) -> EntityHealth:
         listed, record = self.listed[key], self.records.all.get(key) or Record()
+        if (
+            listed.key
+            and record.key
+            and (listed.key, connection_key(listed.source_system)) != (record.key, connection_key(record.system))
+        ):
+            record = Record()  # What it loaded before came from, or went to, another place.
         found = sorted(dict.fromkeys(self._conditions(key, listed, record)), key=lambda each: STATES.index(each.state))
         return EntityHealth(
             id=key,
@@ -162,6 +154,12 @@ class Assessment:
                     bool(settings.schedule or settings.after),
                 )
             ]
+        is_held_up = bool(own) or any(each.state in ("failed", "blocked") for each in troubled)
+        is_running = any(run.load_group == number for run in self.active)
+        if record.is_unfinished and (settings.then or settings.marker) and not (is_held_up or is_running):
+            owed = " and ".join(["procedure"] * bool(settings.then) + ["marker"] * bool(settings.marker))
+            cause, run_id = f"Its last run did not get as far as its {owed}.", record.usual_run_id
+            own.append(Condition("blocked", cause, f"Run: lakeferry retry {run_id}", run_id))
         of_entities = []
         if troubled:
             first, count = troubled[0].condition, sum(each.state == troubled[0].state for each in troubled)

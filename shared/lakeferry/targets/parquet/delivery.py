@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import datetime
 from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from lakeferry.config.schedule import Window
+from lakeferry.config.schedule import Schedule, Window, zone_named
 from lakeferry.lake.base import Staged
-from lakeferry.ledger.records import Claim, Decision, Outcome
+from lakeferry.ledger.records import Claim, Decision, Outcome, Reading
 from lakeferry.loads.base import Extract
 from lakeferry.model import clock
 from lakeferry.model.errors import LakeferryError, TransientError
@@ -29,11 +30,10 @@ class ParquetDelivery(Delivery):
         self._location, self._sequence = locate(target.entity, layout, target.schedule.local(claim.slot)), 0
         self._files: Sequence[Staged] = ()
         self._there: list[ListedFile] = []
+        self._landed: Manifest | None = None
         self._is_past = self._is_left_alone = False
         if reading := claim.reading:
-            # No file is replaced by a narrower window's.
-            landed = (self._landed and self._landed.window) or Window(reading.start, reading.end)
-            self.window = Window(min(reading.start, landed.start), max(reading.end, landed.end))
+            self.window = self._place(reading)
             if self._landed and reading.mode != "replace":
                 self._there = [file for file in self._landed.files if file.path in self._slot_files]
             self._is_past = reading.mode == "complete"
@@ -46,15 +46,31 @@ class ParquetDelivery(Delivery):
                 )
         self.takes_parts = not (self._there or self._is_left_alone)
 
-    @cached_property
-    def _landed(self) -> Manifest | None:
+    def _place(self, reading: Reading) -> Window:
+        """Finds the window's path, and returns what the file there is to hold."""
+        shown = Schedule(zone=zone_named(reading.zone, "A window's zone")).local(self._claim.slot)
+        landed = self._go_to(shown)
+        if landed and (landed.end < reading.start or reading.end < landed.start):
+            # After a move to a zone further west, times of day come twice, as when the clocks go back.
+            landed = self._go_to(shown.replace(fold=1)) or (self._go_to(shown) if reading.is_presumed else None)
+        if landed and reading.is_presumed:
+            return landed  # It may have been cut by another schedule or zone, as its neighbours were.
+        # No file is replaced by a narrower window's.
+        landed = landed or Window(reading.start, reading.end)
+        return Window(min(reading.start, landed.start), max(reading.end, landed.end))
+
+    def _go_to(self, shown: datetime) -> Window | None:
+        """Returns the window that has landed there."""
+        self._location, self._landed = locate(self._entity, self._layout, shown), None
         try:
             landed = read_manifest(self._lake, self._location.manifest)
         except TransientError:
             raise
         except LakeferryError:
             return None  # Loading the slot again is how a damaged manifest is mended.
-        return landed if landed and landed.window and landed.entity.casefold() == self._entity.name.casefold() else None
+        if landed.window and landed.entity.casefold() == self._entity.name.casefold():
+            self._landed = landed
+        return self._landed.window if self._landed else None
 
     @cached_property
     def _slot_files(self) -> dict[str, str]:

@@ -68,9 +68,9 @@ class ParquetTarget(LakeTarget):
     def _keep_days(self) -> int | None:
         return self.entity.options.own(self.Options).keep_days
 
-    def tidy(self, now: datetime) -> None:
+    def tidy(self, now: datetime, slot: datetime) -> None:
         if self._keep_days and not self.load.is_incremental:
-            first_kept = self.schedule.day_of(now) - timedelta(self._keep_days)
+            first_kept = min(self.schedule.day_of(now) - timedelta(self._keep_days), self.schedule.day_of(slot))
             expiry.remove_before(self.around.lake, self.entity, self._layout(), first_kept)
 
     def _layout(self, sub_daily: bool | None = None) -> str:
@@ -105,8 +105,11 @@ class ParquetTarget(LakeTarget):
     def check_settings(self) -> None:
         schedule, layout = self.schedule, self._layout()
         dated = "{date}" in layout or all(token in layout for token in ("{yyyy}", "{MM}", "{dd}"))
-        if self._keep_days and (not dated or (self.load.is_incremental and not self.entity.is_wildcard)):
-            raise LakeferryError("options.keep_days is for full loads whose path holds the date.")
+        needs_every_file = self.entity.windowed or (self.load.is_incremental and not self.entity.is_wildcard)
+        if self._keep_days and (not dated or needs_every_file):
+            raise LakeferryError(
+                "options.keep_days is for full loads whose path holds the date, and that do not filter by window."
+            )
         if self.entity.windowed and (
             not dated or (schedule.sub_daily and "{HHmm}" not in layout) or schedule.sub_minute
         ):

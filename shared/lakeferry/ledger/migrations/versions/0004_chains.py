@@ -18,6 +18,7 @@ def upgrade(schema: str | None) -> None:
         ("task", sa.Column("need_no", sa.Integer)),
         ("task", sa.Column("is_blocked", sa.Boolean, nullable=False, server_default="0")),
         ("task", sa.Column("rows_so_far", sa.BigInteger)),
+        ("window", sa.Column("zone", sa.Unicode(64))),
         ("run", sa.Column("is_folded", sa.Boolean, nullable=False, server_default="1")),
         ("run", sa.Column("started_by", sa.Unicode(64))),
     ]
