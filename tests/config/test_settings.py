@@ -44,7 +44,7 @@ def test_portal_connection_strings_are_understood(text, address, uses_token, cli
         ("RETRYS", "1", "Did you mean 'LAKEFERRY_RETRIES'?"),
         ("CONNECTION__ERP", "sqlite:///x", "Did you mean 'LAKEFERRY_CONNECTIONS__<NAME>'?"),
         ("CONNECTION_CAPS__EPR", "2", "caps a connection that is not set"),
-        ("CONNECTIONS__X", "postgresql://u:hunter22@host/db?a=b", "cannot be read"),
+        ("CONNECTIONS__X", "postgresql://u:hunter22@host/db?a=b", "no keyword of libpq"),
         ("CONNECTIONS__X", "Server=s;PWD=a;hunter22=c", "part 3"),
         ("CONNECTIONS__X", "Database=d;PWD=hunter22", "names no server"),
         ("LAKE", "wasbs://landing@account.example", "must be an https:// or abfss://"),

@@ -37,6 +37,11 @@ AZURE_PG, AZURE_MY = "shop.postgres.database.azure.com", "shop.mysql.database.az
         ("host=h;database=d;user id=u;password='p;w@d'", "postgres", "h", None),
         ("Driver={PostgreSQL Unicode};Servername=h;Database=d;UID=u;PWD={p;w@d};BoolsAsChar=0", "postgres", "h", None),
         ("mysql://u:p;w%40d@h:3306/d?ssl-mode=VERIFY_IDENTITY", "mysql", "h", "verify-full"),
+        ("mysql://u:p;w%40d@h/d?sslaccept=strict", "mysql", "h", "verify-full"),
+        ("mysql://u:p;w%40d@h/d?tls=skip-verify", "mysql", "h", "require"),
+        ("mysql://u:p;w%40d@h/d?sslmod=verify-ca&useSSL=true", "mysql", "h", "verify-ca"),
+        ("Server=h;Port=3306;Database=d;UID=u;PWD={p;w@d};Encrypt=true", "mysql", "h", "require"),
+        ("Host=h:6432;Database=d;Username=u;Password='p;w@d'", "postgres", "h", None),
         ("mariadb+pymysql://u:p;w@d@h/d", "mysql", "h", None),
         (f"jdbc:mysql://{AZURE_MY}:3306/d?useSSL=true&user=u&password=p;w@d", "mysql", AZURE_MY, "verify-full"),
         (f'Server="{AZURE_MY}";UserID = "u";Password="p;w@d";Database="d";SslMode=MySqlSslMode.Required', "mysql", AZURE_MY, "verify-full"),
@@ -54,6 +59,7 @@ def test_connection_is_taken_as_people_have_it(text, engine, host, mode):
     "text",
     [
         "postgresql://u:hun@ter2@h/d", "postgresql://u:hun/ter2@h/d", "postgresql://h/d?hunter2=1", "mysql://u:hun/ter2@h/d",
+        "host=h user=u password=my hunter2", "host=h password='hunter2", "host='h' password=my hunter2",
         "host=h password=x hunter2=y", "mysql://h/d?sslmode=perhaps", f"postgresql://{AZURE_PG}/d", f"mysql://u@{AZURE_MY}/d?sslmode=disable",
     ],
 )  # fmt: skip
@@ -61,6 +67,12 @@ def test_bad_connection_is_refused_without_its_password(text):
     with pytest.raises(Refused) as refused:
         parse_connection(text, "X")
     assert "ter2" not in str(refused.value)
+
+
+def test_a_keyword_that_libpq_lacks_is_named_and_a_password_may_look_like_two_pairs():
+    with pytest.raises(Refused, match="has 'schema'"):
+        parse_connection("postgresql://u:pw@h/d?schema=public", "X")
+    assert parse_connection("host=h password=a;b=c", "X").keywords["password"] == "a;b=c"
 
 
 @pytest.fixture
@@ -285,3 +297,67 @@ def test_grants_are_enough_for_a_load(ferry, new_db, engine, granted):
     )
     ferry.load()
     assert target.rows("SELECT id FROM t") == [(1,)]
+
+
+def test_a_mysql_grant_reaches_no_database_with_a_like_name(ferry, mysql):
+    script = ferry.cli(
+        "grants", "alike", "--on", "target", "--engine", "mysql", "--client-id", "0" * 32, "--schema", "g_2"
+    )
+    mysql.run("CREATE USER alike IDENTIFIED BY 'pw'", "CREATE DATABASE g_2", "CREATE DATABASE gx2")
+    mysql.run("CREATE TABLE g_2.t (id int)", "CREATE TABLE gx2.t (id int)", script.out.splitlines()[-1])
+    ferry.set(connections__erp=re.sub("//.*@(.*)/.*", r"//alike:pw@\1", mysql.setting))
+    assert [line.split(",")[1] for line in ferry.cli("discover", "erp").out.splitlines()[1:]] == ["g_2"]
+
+
+def test_doctor_tries_hard_values_with_a_login_that_may_read_little(ferry, postgres):
+    postgres.run("CREATE TABLE a (id int)", "CREATE TABLE t (id int)")
+    ferry.set(connections__erp=postgres.as_reader()), postgres.run(f"REVOKE SELECT ON a FROM {postgres.reader}")
+    ferry.add(postgres, "t")
+    assert "5 read exactly" in ferry.cli("doctor", "--deep").out
+
+
+def test_mysql_chunks_on_a_key_of_bits(ferry, mysql):
+    mysql.run("CREATE TABLE t (id bit(16) PRIMARY KEY)", f"INSERT INTO t SELECT n FROM {mysql.series(300)}")
+    ferry.add(mysql, "t", options={"chunk_rows": 100})
+    assert ferry.query(ferry.load().one["files"], "SELECT count(*), count(DISTINCT id) FROM f") == [(300, 300)]
+
+
+def test_mysql_code_with_no_letter_does_not_land_as_a_question_mark(ferry, mysql):
+    mysql.run("CREATE TABLE t (s varchar(9) CHARACTER SET cp1250)", "INSERT INTO t VALUES ('ż?'), (NULL)")
+    ferry.add(mysql, "t")
+    assert ferry.query(ferry.load().one["files"]) == [("ż?",), (None,)]
+    mysql.run("INSERT INTO t VALUES (_cp1250 X'81')")
+    assert "Column 's' holds bytes that are no letter" in ferry.error()
+
+
+@pytest.mark.parametrize(
+    "period", ["", ", s timestamp(6) AS ROW START, e timestamp(6) AS ROW END, PERIOD FOR SYSTEM_TIME (s, e)"]
+)
+def test_a_system_versioned_table_has_the_key_that_it_was_given(ferry, new_db, period):
+    db = new_db("mariadb")
+    db.run(
+        f"CREATE TABLE t (id int PRIMARY KEY, v int{period}) WITH SYSTEM VERSIONING",
+        "INSERT INTO t (id, v) VALUES (1, 1)",
+    )
+    ferry.stage(db, "t", target := new_db("sqlite"), load_type="watermark", watermark_column="v"), ferry.load()
+    assert not re.search("id, (e|row_end)", ferry.cli("discover", "erp", "--schema", db.schema).out)
+    db.run("UPDATE t SET v = 2"), ferry.load()
+    assert target.rows("SELECT id, v FROM t") == [(1, 2)]
+
+
+def test_a_new_target_holds_unsigned_and_long_keys_and_any_label(ferry, new_db, target):
+    db, row = new_db("mariadb"), (2**64 - 1, "x" * 300, "👎")
+    db.run(
+        "CREATE TABLE t (id bigint unsigned, t text, e enum('👍', '👎'), PRIMARY KEY (id, t(20))) COLLATE utf8mb4_bin"
+    )
+    db.run(f"INSERT INTO t VALUES {row}"), ferry.stage(db, "t", target), ferry.load()
+    text = "varchar(30)" if target.engine != "mariadb" else "char"
+    assert target.rows(f"SELECT CAST(id AS {text}), t, e FROM t") == [(str(row[0]), *row[1:])]
+
+
+def test_postgres_keeps_a_documents_declaration_and_a_domains_base_type(ferry, postgres, new_db):
+    document = '<?xml version="1.0" encoding="UTF-8"?><a/>'
+    postgres.run("CREATE DOMAIN price AS numeric(5, 2)", "CREATE DOMAIN net AS price", "CREATE TABLE u (p net[])")
+    postgres.run(f"CREATE TABLE t AS SELECT xml '{document}' AS x", "INSERT INTO u VALUES ('{1.5}')")
+    ferry.stage(postgres, "t", target := new_db("postgres")), ferry.add(postgres, "u"), ferry.load()
+    assert (target.value("SELECT x::text FROM t"), ferry.types(ferry.files())) == (document, {"p": "DECIMAL(5,2)[]"})

@@ -230,3 +230,11 @@ def test_verify_does_not_take_the_drivers_word(ferry, sqlite, monkeypatch, kind,
     land(ferry, through_odbc(ferry, sqlite), kind, literal)
     ferry.load()
     assert "The server counts" in ferry.cli("verify", 1).out
+
+
+def test_a_sqlite_target_takes_tomorrows_values_of_a_column_with_no_telling_type(ferry, sqlite, new_db):
+    sqlite.run("CREATE TABLE t (id integer PRIMARY KEY, amount numeric, j json)", "INSERT INTO t VALUES (1, 5, '1')")
+    ferry.stage(sqlite, "t", target := new_db("sqlite")), ferry.load()
+    sqlite.run("INSERT INTO t VALUES (2, 5.5, '{}'), (3, 9007199254740993, NULL)"), ferry.load()
+    query = "SELECT quote(amount), quote(j) FROM t ORDER BY id"
+    assert target.rows(query) == sqlite.rows(query)

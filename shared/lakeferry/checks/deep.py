@@ -12,9 +12,11 @@ from lakeferry.config.sign_in import token_for
 from lakeferry.control_table import procedure
 from lakeferry.control_table.checking import containers, target_of
 from lakeferry.control_table.rows import Row
+from lakeferry.engines.base import Engine
 from lakeferry.ledger import rehearsal
 from lakeferry.ledger.batch import Batch
-from lakeferry.model.errors import LakeferryError, brief
+from lakeferry.model.columns import Column
+from lakeferry.model.errors import LakeferryError, TransientError, brief
 from lakeferry.model.names import connection_key
 from lakeferry.model.sql import Sql
 from lakeferry.runs.services import Services
@@ -112,12 +114,29 @@ def _token(connection: Connection) -> str:
     return "issued" if token_for(connection) else "none needed"
 
 
+def _described(source: Engine, select: str) -> list[Column]:
+    """Over the first table that the login may read."""
+    refusal = None
+    for table in source.tables():
+        try:
+            return source.describe(table, select)
+        except TransientError:
+            raise
+        except LakeferryError as error:
+            refusal = error
+            source.restart_reading()
+    if refusal:
+        raise refusal
+    return []
+
+
 def _hard_values(services: Services, name: str) -> str:
     with services.pool.reading(services.settings.connection(name)) as source:
-        if not (expected := source.hard_values) or not (tables := source.tables()):
-            return "none to try: check this source with verify"
+        expected = source.hard_values
         select = ", ".join(f"{expression} AS c{number}" for number, expression in enumerate(expected))
-        (batch,) = filter(len, source.read(Sql(f"SELECT {select}"), source.describe(tables[0], select)))
+        if not expected or not (columns := _described(source, select)):
+            return "none to try: check this source with verify"
+        (batch,) = filter(len, source.read(Sql(f"SELECT {select}"), columns))
     for number, (expression, value) in enumerate(expected.items()):
         if (found := str(batch[f"c{number}"][0].as_py())) != value:
             raise LakeferryError(f"{expression} was read as {brief(found)}. Update the driver, or report this line.")

@@ -9,6 +9,7 @@ from lakeferry.model.redaction import hide
 
 _URL = re.compile(r"(?is)(?P<jdbc>jdbc:)?(?P<scheme>postgres(?:ql)?|mysql|mariadb)(?:\+\w+)?://(?P<rest>.*)")
 _LIBPQ = re.compile(r"(?:\s*\w+\s*=\s*(?:'(?:[^'\\]|\\.)*'|(?![^\s=]*;[\w ]+=)[^\s']\S*)(?:\s+|$))+")
+_TWO_WITH_NO_SEMICOLON = re.compile(r"\s*\w+\s*=\s*[^\s;'\"{]+\s+\w+\s*=")
 _LIBPQ_ONLY = re.compile(r"(^|\s)(host|hostaddr|dbname|service)\s*=")
 _ON_AZURE = re.compile(
     r"(?i)\.(postgres|mysql|mariadb)\.(database|cosmos)\.(azure\.com|chinacloudapi\.cn|usgovcloudapi\.net)\.?$"
@@ -45,12 +46,14 @@ _MODES = {
     }.items()
     for name in names.split()
 }
-# Each of these, when it is on, asks for at least that mode.
+# Each of these, when it is on, asks for at least that mode. Any other keyword of TLS asks for "require".
 _SWITCHES = {
-    **dict.fromkeys(("ssl", "usessl", "requiressl", "forcetls"), "require"),
     **dict.fromkeys(("sslverifycert", "verifyservercertificate"), "verify-ca"),
-    **dict.fromkeys(("sslverify", "sslverifyidentity"), "verify-full"),
+    **dict.fromkeys(("sslverify", "sslverifyidentity", "sslaccept", "tls"), "verify-full"),
 }
+_OF_TLS = re.compile("ssl|tls|^encrypt")
+_OFF = re.compile(r"(?i)0|false|no|off|none|disabled?|allow|prefer(red)?|optional|")
+_UNVERIFIED = ("skip-verify", "accept_invalid_certs")
 
 
 class Server(NamedTuple):
@@ -69,7 +72,7 @@ def from_text(text: str, setting: str) -> Server | None:
     """From a URL or libpq's keywords. None for any other form."""
     url = _URL.fullmatch(text)
     if not url:
-        is_libpq = _LIBPQ.fullmatch(text) and _LIBPQ_ONLY.search(text)
+        is_libpq = (_LIBPQ.fullmatch(text) or _TWO_WITH_NO_SEMICOLON.match(text)) and _LIBPQ_ONLY.search(text)
         return Server("postgres", _as_libpq_reads(text, setting)) if is_libpq else None
     engine = "postgres" if url["scheme"].lower().startswith("postgres") else "mysql"
     if engine == "postgres" and not url["jdbc"]:
@@ -103,8 +106,14 @@ def from_pairs(pairs: dict[str, str], setting: str) -> Server | None:
 def _renamed(pairs: dict[str, str]) -> dict[str, str]:
     """The other keywords steer a client that is not used here."""
     keywords = {_NAMES[key]: value for key, value in pairs.items() if key in _NAMES and value}
-    asked = [mode for key, mode in _SWITCHES.items() if pairs.get(key, "").lower() in ("1", "true", "yes")]
-    return {"sslmode": asked[-1]} | keywords if asked else keywords
+    asked = [
+        "require" if value in _UNVERIFIED else _MODES.get(value.replace("-", "").lower(), _SWITCHES.get(key, "require"))
+        for key, value in pairs.items()
+        if (key in _SWITCHES or _OF_TLS.search(key)) and key not in _NAMES and not _OFF.fullmatch(value)
+    ]
+    if with_port := re.fullmatch(r"([^:/]+):(\d+)", keywords.get("host", "")):
+        keywords |= {"host": with_port[1], "port": with_port[2]}
+    return {"sslmode": max(asked, key=list(_MODES.values()).index)} | keywords if asked else keywords
 
 
 def _as_libpq_reads(text: str, setting: str) -> dict[str, str]:
@@ -114,8 +123,12 @@ def _as_libpq_reads(text: str, setting: str) -> dict[str, str]:
     method = re.search(r"(?:(?<=[?&\s])|^)authentication=(\w+)&?", text)
     try:
         read = conninfo_to_dict(text.replace(method[0], "").rstrip("?&") if method else text)
-    except ProgrammingError:
-        raise _unreadable(setting) from None  # libpq's own message repeats the password.
+    except ProgrammingError as error:
+        # libpq's own message may repeat the password. What follows a URL's path is no part of that.
+        key = re.search(r'query parameter: "(\w+)"', str(error))
+        if key and re.search(rf"@[^@?]*/[^@]*[?&]{key[1]}=[^@]*$", text):
+            raise Refused(f"{setting} has '{key[1]}', which is no keyword of libpq. TLS is set by sslmode.") from None
+        raise _unreadable(setting) from None
     if "@" in str(read.get("host", ""))[1:] or not re.fullmatch(r"[\d,]*", str(read.get("port", ""))):
         raise _unreadable(setting)
     return {key: str(value) for key, value in read.items()} | ({"authentication": method[1]} if method else {})
@@ -134,6 +147,9 @@ def secured(server: Server, setting: str) -> tuple[dict[str, str], bool]:
     for name in ("password", "sslpassword"):
         hide(keywords.get(name, ""))
     if not re.fullmatch(r"[\d,]*" if server.engine == "postgres" else r"\d*", keywords.get("port", "")):
+        raise _unreadable(setting)
+    # It may be the rest of a malformed string, which must go to no resolver and into no message.
+    if re.search(r"=|^[^/]*\S\s+[^\s,]", keywords.get("host", "")):
         raise _unreadable(setting)
     on_azure = any(_ON_AZURE.search(host) for host in keywords.get("host", "").split(","))
     asks_for_token = keywords.pop("authentication", "").replace(" ", "").lower().startswith("activedirectory")

@@ -66,8 +66,11 @@ class Writer(ABC):
         """Whether one column here can take what Parquet needs companions for."""
 
     @abstractmethod
-    def type_for(self, column: Column, is_native: bool, is_key: bool) -> str:
-        """The type that holds every value of a source's column. `is_native` if it is of this engine."""
+    def type_for(self, column: Column, is_native: bool, key_parts: int) -> str:
+        """The type that holds every value of a source's column. `is_native` if it is of this engine.
+
+        `key_parts` is the number of columns in the key, if this is one of them.
+        """
 
     @abstractmethod
     def automatic(self, table: Table) -> Automatic: ...

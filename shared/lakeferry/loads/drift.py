@@ -50,10 +50,9 @@ def changes(before: Sequence[Column], after: Sequence[Column]) -> list[Change]:
 
 
 def _is_retyped(old: Column, new: Column) -> bool:
-    if new.declared and not old.declared:
-        # It was stored under an ODBC driver's name for its type.
-        return old.arrow_type != new.arrow_type and old.native != new.native
-    return old.native != new.native and "untyped" not in (old.native, new.native)
+    # With no declared type, it may have been stored under an ODBC driver's name for the same.
+    is_renamed = new.declared and not old.declared and old.arrow_type == new.arrow_type
+    return old.native != new.native and not is_renamed and "untyped" not in (old.native, new.native)
 
 
 def review(entity: Entity, before: Sequence[Column], after: Sequence[Column], is_incremental: bool) -> list[Note]:

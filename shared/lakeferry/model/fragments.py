@@ -33,6 +33,8 @@ class Lexicon:
     name: str = STANDARD_NAME
     unsafe: str = r"""['"`;?$\\]"""
     """Characters that may stand only inside quotes."""
+    for_question_mark: str = ""
+    """Advice, where that is an operator."""
     requote: str = ""
     """The quote to put around a name that came in double quotes."""
     comment: str = r"--[^\r\n]*"
@@ -40,7 +42,10 @@ class Lexicon:
 
 
 TSQL = Lexicon(name=rf"{STANDARD_NAME}|\[(?:[^\]]|\]\])*\]", unsafe=r"""['"\[;?\\]""")
-POSTGRES = Lexicon(string=rf"[Ee]'(?:[^'\\]|\\.|'')*'|{STANDARD_STRING}|(?P<tag>\$\w*\$).*?(?P=tag)")
+POSTGRES = Lexicon(
+    string=rf"[Ee]'(?:[^'\\]|\\.|'')*'|{STANDARD_STRING}|(?P<tag>\$\w*\$).*?(?P=tag)",
+    for_question_mark=" For jsonb's ?, ?| and ?&, use jsonb_exists, jsonb_exists_any and jsonb_exists_all.",
+)
 # Text in double quotes is a string or a name by the server's mode, so it may hold only what both read alike.
 MYSQL = Lexicon(
     string=r"[NnXxBb]?'(?:[^'\\]|\\.|'')*'",
@@ -75,7 +80,7 @@ def confine(fragment: str, setting: str, lexicon: Lexicon, window: Mapping[str, 
         if token == ";":
             raise refuse("holds ';'. It must be an expression, not a statement: remove the semicolon.")
         if kind == "other" and re.fullmatch(lexicon.unsafe, token):
-            raise refuse(f"has a stray {token} or an unclosed quote.")
+            raise refuse(f"has a stray {token} or an unclosed quote.{lexicon.for_question_mark * (token == '?')}")
         if token.upper() == "INTO" or _WRITING_FUNCTIONS.fullmatch(token.strip('"')):
             raise refuse(f"uses {token}, which can write. Only expressions that read are allowed.")
         if token.upper() in _DIRTY_READS:

@@ -32,6 +32,8 @@ _USER_TABLES = (
     f"('mysql', 'sys', 'performance_schema', 'information_schema') AND INSTR(table_name, '{UNFINISHED}') <> 1"
 )
 _KEYS = "FROM information_schema.key_column_usage WHERE constraint_name = 'PRIMARY'"
+_VERSIONED = "SELECT table_schema, table_name FROM information_schema.tables WHERE table_type = 'SYSTEM VERSIONED'"
+_THE_TABLE = "table_schema = ? AND table_name = ?"
 _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[+-]?\d+)?")
 _LISTING_ATTEMPTS = 20
 # Loads that all asked at once would keep the list stale for each other.
@@ -124,11 +126,21 @@ class MySql(Engine):
         return {Table(schema, name).folded(): count or 0 for schema, name, count in found}
 
     def primary_keys(self, tables: Sequence[Table]) -> dict[Table, list[str]]:
-        return self.keys_from(f"SELECT table_schema, table_name, column_name {_KEYS} ORDER BY ordinal_position")
+        keys = self.keys_from(f"SELECT table_schema, table_name, column_name {_KEYS} ORDER BY ordinal_position")
+        versioned = {Table(*row) for row in self.rows(_VERSIONED)}
+        return {table: self._without_period(table, key) if table in versioned else key for table, key in keys.items()}
 
     def primary_key(self, table: Table) -> list[str]:
-        query = f"SELECT column_name {_KEYS} AND table_schema = ? AND table_name = ? ORDER BY ordinal_position"
-        return [name for (name,) in self.rows(Sql(query, tuple(table)))]
+        query = f"SELECT column_name {_KEYS} AND {_THE_TABLE} ORDER BY ordinal_position"
+        key = [name for (name,) in self.rows(Sql(query, tuple(table)))]
+        is_versioned = key[1:] and self.rows(Sql(f"{_VERSIONED} AND {_THE_TABLE}", tuple(table)))
+        return self._without_period(table, key) if is_versioned else key
+
+    def _without_period(self, table: Table, key: list[str]) -> list[str]:
+        """MariaDB adds the end of a row's period to the key of a system-versioned table, to make room for history."""
+        query = f"SELECT column_name, generation_expression FROM information_schema.columns WHERE {_THE_TABLE}"
+        made = {"row_end": "ROW END"} | dict(self.rows(Sql(query, tuple(table))))
+        return [name for name in key if made.get(name) != "ROW END"]
 
     def declarations(self, table: Table) -> list[Any]:
         """For each column: name, type, collation, whether it takes NULL, key, default, extra, and more."""
@@ -147,6 +159,11 @@ class MySql(Engine):
         check_names(field.name for field in fields)
         declared = {row[0].casefold(): row[1:3] for row in self.declarations(table)}
         return [types.column(field, *declared.get(field.org_name.casefold(), (None, None))) for field in fields]
+
+    def for_sql(self, column: Column, is_same_engine: bool) -> Column:
+        """No other engine has such an integer, and a key cannot keep its value in a companion."""
+        is_too_wide = column.native.startswith("bigint unsigned") and not is_same_engine
+        return column.model_copy(update={"kind": Kind.DECIMAL, "precision": 20}) if is_too_wide else column
 
     def _read(self, query: Sql, columns: Sequence[Column], order_by: str) -> Iterator[pa.RecordBatch]:
         selected = ", ".join(
@@ -178,10 +195,14 @@ class MySql(Engine):
         return found
 
     def parameter(self, column: Column, text: str) -> Sql:
+        if column.kind is Kind.BINARY and column.base_type == "bit":
+            return Sql(str(int(text, 16)))  # Through an index, it would be compared wrongly with a binary string.
         if column.kind is Kind.BINARY:
             return Sql(f"X'{bytes.fromhex(text).hex()}'")
         # Text would be compared with a number as a double.
-        is_number = column.kind in (Kind.BOOLEAN, Kind.INTEGER, Kind.FLOAT) or column.base_type == "decimal"
+        is_number = (
+            column.kind in (Kind.BOOLEAN, Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL) or column.base_type == "decimal"
+        )
         if is_number and _NUMBER.fullmatch(text):
             return Sql(text)
         return Sql("?", (text.removesuffix("+00:00") if column.kind is Kind.INSTANT else text,))

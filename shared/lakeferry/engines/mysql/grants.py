@@ -1,5 +1,7 @@
 """The SQL that gives the app's identity what a run needs, and no more."""
 
+import re
+
 from pymysql.converters import escape_string
 
 from lakeferry.engines.base import Access
@@ -20,7 +22,8 @@ def script(access: Access) -> list[str]:
     if not access.client_id or not access.schemas:
         raise Refused("MySQL needs --client-id, and a --schema for each database.")
     user = f"'{escape_string(access.identity)}'"
-    schemas = ["`" + schema.replace("`", "``") + "`" for schema in access.schemas]
+    # In a grant, a database's name is a pattern.
+    schemas = ["`" + re.sub(r"[_%\\]", r"\\\g<0>", schema).replace("`", "``") + "`" for schema in access.schemas]
     granted = [f"GRANT {_ON_TARGET} ON {schema}.* TO {user};" for schema in schemas]
     return [
         "SET aad_auth_validate_oids_in_tenant = OFF;",

@@ -8,10 +8,12 @@ import pyarrow.compute as pc
 from pymysql.constants import FIELD_TYPE, FLAG
 
 from lakeferry.engines import server_text
-from lakeferry.model.columns import Column, Kind, Misfit
+from lakeferry.model.columns import Column, Kind
+from lakeferry.model.errors import LakeferryError
 
 _BINARY_CHARSET = 63
 _BYTES_IN_A_CHARACTER = 4
+_ALL_IN_UNICODE = re.compile("utf|ucs2|latin1_")
 _WHOLE = {"kind": Kind.INTEGER, "precision": 64}
 _TYPES: dict[int, tuple[str, dict[str, Any]]] = {
     **{
@@ -63,6 +65,11 @@ def selected(column: Column, name: str) -> str:
         return f"{name} * 1e0"
     if column.base_type == "bit":
         return f"{name} + 0" if column.kind is Kind.BOOLEAN else f"CAST({name} AS BINARY)"
+    if column.kind is Kind.TEXT and column.collation and not _ALL_IN_UNICODE.match(column.collation):
+        # The server makes a question mark of a code that has no letter. The first byte here is valid in no UTF-8.
+        unicode = f"CONVERT({name} USING utf8mb4)"
+        own, given = (f"CHAR_LENGTH(REPLACE({each}, '?', ''))" for each in (name, unicode))
+        return f"IF({own} > {given}, X'FF', CAST({unicode} AS BINARY))"
     return name
 
 
@@ -74,7 +81,10 @@ def converted(column: Column, values: pa.Array) -> list[pa.Array]:
         try:
             texts.validate(full=True)
         except pa.ArrowInvalid as error:
-            raise Misfit(column, "text that is not valid Unicode") from error
+            raise LakeferryError(
+                f"Column '{column.name}' holds bytes that are no letter in its character set. "
+                "Correct the value, or cast the column AS BINARY in column_list."
+            ) from error
     if column.kind is Kind.INSTANT:
         texts = pc.binary_join_element_wise(texts, "+00", "")
     return server_text.parsed(column, texts)

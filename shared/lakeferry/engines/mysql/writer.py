@@ -38,7 +38,7 @@ _NUMBERS = {
 _MARIADB_ONLY = ("inet4", "inet6", "uuid")
 _UPLOADS_ARE_OFF = (1148, 3948, 4166)
 _STATEMENT_BYTES = 1 << 20
-_LONGEST_KEY, _INDEXED = 255, 191
+_LONGEST_KEY, _INDEXED = 765, 191
 
 
 class MySqlWriter(Writer):
@@ -59,12 +59,12 @@ class MySqlWriter(Writer):
     def _collations(self) -> set[str]:
         return {row[0] for row in self.database.rows("SHOW COLLATION")}
 
-    def type_for(self, column: Column, is_native: bool, is_key: bool) -> str:
+    def type_for(self, column: Column, is_native: bool, key_parts: int) -> str:
         exact = "COLLATE utf8mb4_nopad_bin" if self.database.is_mariadb else "COLLATE utf8mb4_0900_bin"
         is_known = is_native and (self.database.is_mariadb or column.base_type not in _MARIADB_ONLY)
-        if is_known and not (is_key and column.base_type.endswith(("text", "blob"))):
+        if is_known and not (key_parts and column.base_type.endswith(("text", "blob"))):
             if column.kind is Kind.TEXT and column.collation not in self._collations and _has_letters(column):
-                return f"{column.declared} {exact}"
+                return f"{_declared(column)} {exact}"
             return _collated(column)
         if column.kind in (Kind.INTEGER, Kind.FLOAT):
             return _NUMBERS.get((column.kind, column.precision), "smallint")
@@ -72,10 +72,10 @@ class MySqlWriter(Writer):
             return f"decimal({column.precision},{column.scale})"
         if column.kind is Kind.TIME and column.scale < 7:
             return f"time({column.scale})"
-        size = min(column.length or _LONGEST_KEY, 3 * _LONGEST_KEY)
+        size = min(column.length or _LONGEST_KEY // max(key_parts, 1), _LONGEST_KEY)
         if column.kind is Kind.BINARY:
-            return f"varbinary({size})" if is_key else "longblob"
-        return _TYPES.get(column.kind, f"varchar({size}) {exact}" if is_key else f"longtext {exact}")
+            return f"varbinary({size})" if key_parts else "longblob"
+        return _TYPES.get(column.kind, f"varchar({size}) {exact}" if key_parts else f"longtext {exact}")
 
     def create_schema(self, schema: str) -> None:
         if not self.database.has_rows(
@@ -232,8 +232,14 @@ def _has_letters(column: Column) -> bool:
     return column.base_type.endswith(("char", "text", "enum", "set"))
 
 
+def _declared(column: Column) -> str:
+    # The catalog shows a label's letters of four bytes as question marks.
+    is_garbled = column.base_type in ("enum", "set") and "?" in (column.declared or "")
+    return f"varchar({column.length})" if is_garbled else column.declared or column.native
+
+
 def _collated(column: Column) -> str:
-    return f"{column.declared} COLLATE {column.collation}" if column.collation else column.declared or column.native
+    return _declared(column) + f" COLLATE {column.collation}" * bool(column.collation)
 
 
 def _stored(pair: Pair) -> str:

@@ -31,10 +31,14 @@ KEYS = """SELECT n.nspname::text, c.relname::text, a.attname::text FROM pg_index
 unnest(i.indkey::int[]) WITH ORDINALITY k(number, place), pg_attribute a WHERE i.indisprimary AND c.oid = i.indrelid
 AND n.oid = c.relnamespace AND a.attrelid = c.oid AND a.attnum = k.number AND k.place <= i.indnkeyatts {}
 ORDER BY k.place"""
-DESCRIBED = """SELECT format_type(t.oid, NULL), format_type(t.oid, modifier), modifier, t.typtype::text,
-    COALESCE(a.attnotnull, false), CASE WHEN e.typdelim = ',' THEN format_type(e.oid, NULL) END
+DESCRIBED = """SELECT format_type(t.oid, NULL), format_type(t.oid, modifier), GREATEST(modifier, e.own_modifier),
+    t.typtype::text, COALESCE(a.attnotnull, false), CASE WHEN e.typdelim = ',' THEN format_type(e.oid, NULL) END
 FROM (VALUES {}) f(place, type, modifier, relation, number) JOIN pg_type t ON t.oid = f.type::oid
-LEFT JOIN pg_type e ON e.oid = t.typelem AND e.typarray = t.oid
+LEFT JOIN LATERAL (WITH RECURSIVE under AS (
+    SELECT oid, typdelim, typbasetype, typtypmod AS own_modifier FROM pg_type WHERE oid = t.typelem AND typarray = t.oid
+    UNION ALL SELECT b.oid, b.typdelim, b.typbasetype, GREATEST(own_modifier, b.typtypmod)
+    FROM under JOIN pg_type b ON b.oid = under.typbasetype
+) SELECT * FROM under WHERE typbasetype = 0) e ON true
 LEFT JOIN pg_attribute a ON a.attrelid = relation::oid AND a.attnum = number ORDER BY place"""
 # Before version 14, a range of pages costs a scan of the whole table.
 PAGES = """WITH RECURSIVE family(oid) AS (

@@ -42,7 +42,7 @@ class PostgresWriter(Writer):
     def is_too_long(self, name: str) -> bool:
         return len(name.encode()) > 63
 
-    def type_for(self, column: Column, is_native: bool, is_key: bool) -> str:
+    def type_for(self, column: Column, is_native: bool, key_parts: int) -> str:
         if is_native:
             # The source's own types may not exist here, and an enum may lack some of its labels.
             exists = column.native != "enum" and self.database.value(Sql("SELECT to_regtype(?)", (column.declared,)))
@@ -148,7 +148,9 @@ class PostgresWriter(Writer):
             each.kind is not Kind.TEXT or (each.base_type in _PLAIN_TEXT and "[" not in each.native) for each in sources
         )
         form = "binary" if is_plain and not any(each.native == "money" for each in sources) else "text"
-        with closing(source.copy_out(over(query, self.names(sources)), form)) as blocks:
+        # A document's own output leaves out its declaration.
+        names = ", ".join(source.quote(each.name) + "::text" * (each.native == "xml") for each in sources)
+        with closing(source.copy_out(over(query, names), form)) as blocks:
             return self.database.copy_in(self.database.qualified(table), self.names(targets), form, blocks)
 
     def prepare_joins(self, keys: Sequence[Sequence[Column]]) -> None:

@@ -130,7 +130,8 @@ class Sqlite(Engine):
             self.execute("DROP VIEW temp.lakeferry_described")
             check_names(name.rpartition(":")[0] if name.rpartition(":")[0] in names else name for name in names)
         return [
-            types.declared_column(name, info[2], not info[3]) or self._surveyed(query, name)
+            types.declared_column(name, info[2], not info[3])
+            or self._surveyed(query, name).model_copy(update={"declared": info[2] or "ANY"})
             for name, info in zip(names, infos, strict=True)
         ]
 

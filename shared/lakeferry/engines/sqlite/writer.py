@@ -28,9 +28,9 @@ class SqliteWriter(Writer):
     def holds_companions(self, column: Column) -> bool:
         return column.kind is not Kind.VARIANT
 
-    def type_for(self, column: Column, is_native: bool, is_key: bool) -> str:
+    def type_for(self, column: Column, is_native: bool, key_parts: int) -> str:
         if is_native:
-            return "" if column.native in ("untyped", "mixed") else column.native
+            return "" if (declared := column.declared or column.native).upper() == "ANY" else declared
         if column.kind is Kind.DECIMAL:
             # TEXT in a type's name keeps SQLite from turning the digits into a REAL.
             suffix = "_TEXT" if column.precision > _DIGITS_IN_A_REAL else ""

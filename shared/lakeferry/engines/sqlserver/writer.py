@@ -40,7 +40,7 @@ class SqlServerWriter(Writer):
     def is_too_long(self, name: str) -> bool:
         return len(name) > 128
 
-    def type_for(self, column: Column, is_native: bool, is_key: bool) -> str:
+    def type_for(self, column: Column, is_native: bool, key_parts: int) -> str:
         if is_native:
             return _collated(column).replace("rowversion", "binary(8)")
         if column.kind in (Kind.INTEGER, Kind.FLOAT):
@@ -50,9 +50,9 @@ class SqlServerWriter(Writer):
         if column.kind in _FRACTIONAL:
             return f"{_FRACTIONAL[column.kind]}({column.scale})"
         if column.kind is Kind.BINARY:
-            return f"varbinary({900 if is_key else 'max'})"
+            return f"varbinary({900 if key_parts else 'max'})"
         # Other engines tell keys apart by letter case.
-        return _TYPES.get(column.kind, "nvarchar(450) COLLATE Latin1_General_BIN2" if is_key else "nvarchar(max)")
+        return _TYPES.get(column.kind, "nvarchar(450) COLLATE Latin1_General_BIN2" if key_parts else "nvarchar(max)")
 
     def exists(self, table: Table) -> Table | None:
         if self.database.value(Sql("SELECT OBJECT_ID(?, 'U')", (self.database.qualified(table),))):

@@ -128,6 +128,6 @@ def _definitions(
                 " NOT NULL" if keep_not_null and ((is_key and part.name == column.name) or not part.nullable) else ""
             )
             definitions.append(
-                f"{writer.database.quote(part.name)} {writer.type_for(part, is_native, is_key)}{required}"
+                f"{writer.database.quote(part.name)} {writer.type_for(part, is_native, len(key) * is_key)}{required}"
             )
     return definitions

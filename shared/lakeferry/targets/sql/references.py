@@ -61,8 +61,10 @@ class Relations:
                     f"SELECT 1 AS n FROM {self._writer.stage} s WHERE s.{self._mapping.gone.name} = 0 AND {given} "
                     f"AND NOT EXISTS ({parent})"
                 ):
+                    is_mutual = any(other.child == each.parent for other in self._children)
                     raise MustWait(
                         f"{each.child} keeps its old rows: some of the new refer to rows that {each.parent} lacks."
+                        + " The two refer to each other, so neither can go first. Drop one foreign key." * is_mutual
                     )
 
     def holders(self, table: str, leaving: str, may_cascade: bool) -> list[Table]:
