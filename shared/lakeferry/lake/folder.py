@@ -18,6 +18,7 @@ from lakeferry.model.errors import LakeferryError, TransientError
 _TRANSIENT = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ESTALE, errno.ENOENT}
 # A file that a reader holds open cannot be replaced there. The rest are a share's faults.
 _TRANSIENT_ON_WINDOWS = {5, 32, 33, 53, 59, 64, 121}
+_SENT_AT_ONCE = 4 << 20
 _NOT_ON_WINDOWS = re.compile(r"""(?i)[<>:"|?*]|[ .](/|$)|(^|/)(con|prn|aux|nul|com\d|lpt\d)(\.|/|$)""")
 
 
@@ -53,6 +54,7 @@ def _make_folders(folder: Path) -> None:
 
 class _FileUpload(Upload):
     is_apart = True
+    _sent = 0
 
     def __init__(self, path: str, attempt_id: str, aside: Path) -> None:
         super().__init__(path, attempt_id)
@@ -63,6 +65,10 @@ class _FileUpload(Upload):
     def _append(self, data: bytes) -> None:
         with _translated(self.path):
             self._file.write(data)
+            if sys.platform == "linux" and (size := self._file.tell()) - self._sent >= _SENT_AT_ONCE:
+                # This starts the way to the disk without waiting, which leaves the final sync little to do.
+                os.posix_fadvise(self._file.fileno(), self._sent, size - self._sent, os.POSIX_FADV_DONTNEED)
+                self._sent = size
 
     def _flush(self) -> None:
         with _translated(self.path):

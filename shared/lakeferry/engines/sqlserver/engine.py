@@ -36,6 +36,8 @@ _ISOLATION = (
     "FROM sys.databases WHERE name = DB_NAME()"
 )
 _DEDICATED_POOL = 6
+# Each fetch has a cost of its own, which shows on a narrow table.
+_MOST_BOUNDED_ROWS = 8 * BATCH_ROWS
 CEILING = "SELECT MIN_ACTIVE_ROWVERSION()"
 
 
@@ -337,7 +339,7 @@ class SqlServer(Engine):
         """The reader takes a fixed number of rows at a time, so the server is asked for the largest."""
         sizes = [f"CAST(ISNULL(DATALENGTH({self.quote(each.name)}), 0) AS bigint)" for each in unbounded(columns)]
         if not sizes:
-            return rows_per_batch(columns)
+            return rows_per_batch(columns, most=_MOST_BOUNDED_ROWS)
         total = " + ".join(sizes)
         large = over(query, f"TOP {BATCH_ROWS} {total}", Sql(f"{total} > 1024")) + " ORDER BY 1 DESC"
         return rows_per_batch(columns, [size for (size,) in self.rows(large)])
