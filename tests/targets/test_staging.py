@@ -44,6 +44,9 @@ def test_every_sql_server_type_arrives_exactly(ferry, mssql, target):
             """SELECT ("Zoned" AT TIME ZONE 'UTC')::text, "Zoned__offset", "C8"::text FROM everything WHERE "Id" = 0"""
         )
         assert target.rows(zoned) == [("2026-01-31 07:00:00.12", 180, "1234567890123456.1234567890123456")]
+    elif target.engine == "mariadb":
+        zoned = "SELECT CAST(Zoned AS char), Zoned__offset, CAST(C8 AS char) FROM everything WHERE Id = 0"
+        assert target.rows(zoned) == [("2026-01-31 07:00:00.120000", 180, "1234567890123456.1234567890123456")]
     else:
         assert target.rows("SELECT Zoned, C8, C29 FROM everything WHERE Id = 0") == [
             ("2026-01-31 10:00:00.12+03:00", "1234567890123456.1234567890123456", "1753-01-01 00:00:00.123")

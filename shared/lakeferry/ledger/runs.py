@@ -165,7 +165,7 @@ def chain(reader: Reader, run_id: str) -> list[Run]:
     return [each for run in started_by(reader, run_id) for each in (run, *chain(reader, run.run_id))]
 
 
-def _last_usual(reader: Reader, group: int, *which: sa.ColumnElement[bool]) -> Run | None:
+def _last_started(reader: Reader, group: int, *which: sa.ColumnElement[bool]) -> Run | None:
     started = RUNS.where(runs.c.load_group == group, runs.c.started_utc.is_not(None), *which)
     return reader.execute(started.order_by(runs.c.created_utc.desc()).limit(1)).first()
 
@@ -173,8 +173,8 @@ def _last_usual(reader: Reader, group: int, *which: sa.ColumnElement[bool]) -> R
 def last_whole(reader: Reader, group: int) -> Run | None:
     """The group's last usual run that has ended, or the last retry of that."""
     has_ended = runs.c.status.not_in(ACTIVE)
-    first = _last_usual(reader, group, runs.c.serves_slot, has_ended)
-    return first and (_last_usual(reader, group, runs.c.retry_of == first.run_id, has_ended) or first)
+    first = _last_started(reader, group, runs.c.serves_slot, has_ended)
+    return first and (_last_started(reader, group, runs.c.retry_of == first.run_id, has_ended) or first)
 
 
 def speaks_for_group(reader: Reader, run: Run) -> bool:
@@ -184,10 +184,10 @@ def speaks_for_group(reader: Reader, run: Run) -> bool:
 
 
 def _is_superseded(reader: Reader, first_run_id: str) -> bool:
-    first = find(reader, first_run_id)
-    return not first or bool(
-        _last_usual(reader, first.load_group, runs.c.serves_slot, runs.c.created_utc > first.created_utc)
-    )
+    first = _other.c.run_id == first_run_id, _other.c.load_group == runs.c.load_group
+    later = sa.exists().where(*first, _other.c.created_utc < runs.c.created_utc)
+    query = sa.select(runs.c.run_id).where(runs.c.serves_slot, runs.c.started_utc.is_not(None), later)
+    return reader.scalar(query.limit(1)) is not None
 
 
 def last_set_off(reader: Reader, group: int) -> datetime | None:
