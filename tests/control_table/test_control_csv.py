@@ -188,7 +188,7 @@ def test_what_discover_prints_apply_takes_and_run_loads(ferry, new_db, engine, n
     for number, name in enumerate(names):
         db.run(f'CREATE TABLE "{name}" AS SELECT {number} AS n')
     found = ferry.cli("discover", "erp")
-    (ferry.folder / "rows.csv").write_text(found.out)
+    (ferry.folder / "rows.csv").write_bytes(found.out.encode())
 
     assert (ferry.cli("apply", "rows.csv").code, found.err.count("Left out")) == (0, len(names) - 4)
     assert (len(ferry.load().entities), ferry.query(ferry.files())) == (4, [(0,), (1,), (2,), (3,)])

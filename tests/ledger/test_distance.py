@@ -16,7 +16,7 @@ from lakeferry.ledger.batch import Batch
 from lakeferry.model.errors import TransientError
 from lakeferry.runs import admission, finish, heartbeat, lane
 from support import servers
-from support.marks import on_both_controls
+from support.marks import on_both_controls, posix_only
 from support.servers import wait_until
 from support.steps import run_to_its_end, started
 from support.tables import blocked_queries, gated_view, small_table
@@ -132,6 +132,7 @@ def test_planning_and_finishing_cost_by_the_batch(ferry, sqlite, trips):
 
 
 @on_both_controls
+@posix_only
 def test_text_that_travels_as_json_stays_as_it_is(ferry, sqlite):
     name = "a\"b\\c ~1 ~0 :run ?\t'é 漢😀"
     small_table(sqlite, '"' + name.replace('"', '""') + '"')

@@ -7,7 +7,7 @@ from threading import Thread
 import pytest
 
 from lakeferry.loads.watermark import load as watermark
-from support.marks import on_both_controls, on_every_lake
+from support.marks import on_both_controls, on_every_lake, posix_only
 
 BY_ID = {"load_type": "watermark", "watermark_column": "id"}
 BY_TIME = {"load_type": "watermark", "watermark_column": "changed"}
@@ -121,6 +121,7 @@ def test_same_database_at_a_new_address_goes_on(ferry, source, new_db, load):
     assert (rows(ferry), len(ferry.files("_baseline.parquet"))) == (2, 1)
 
 
+@posix_only
 def test_earlier_copy_put_in_the_databases_place_fails(ferry, sqlite, tmp_path):
     ferry.add(sqlite, table(sqlite, 30), **BY_TIME)
     path = sqlite.setting.removeprefix("sqlite:///")
@@ -284,6 +285,7 @@ def test_reseed_is_seen_beside_a_row_that_stays_or_a_new_column(ferry, sqlite, t
     assert RESET in ferry.error()
 
 
+@posix_only
 def test_database_that_its_server_vouches_for_goes_on_whatever_was_deleted(ferry, sqlite, tmp_path):
     ferry.add(sqlite, table(sqlite, 30), **BY_ID)
     ferry.load(), sqlite.run("DELETE FROM t WHERE id = 30")

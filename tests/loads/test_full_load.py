@@ -3,7 +3,7 @@ import hashlib
 import pyarrow.parquet as pq
 import pytest
 
-from support.marks import on_both_controls, on_every_lake
+from support.marks import on_both_controls, on_every_lake, posix_only
 from support.servers import wait_until
 from support.tables import blocked_queries, endless_view, gated_view, small_table
 
@@ -79,6 +79,7 @@ def test_failed_copy_keeps_the_previous_file(ferry, sqlite):
     assert {path: ferry.content(path) for path in ferry.files("")} == before
 
 
+@posix_only
 def test_odd_names_load_under_those_names(ferry, source):
     table = "Order Details" if source.is_babelfish else 'a]b "c" ?; --'
     quoted = '"' + table.replace('"', '""') + '"'

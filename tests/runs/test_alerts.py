@@ -1,11 +1,12 @@
 import json
 
 from lakeferry.runs.housekeeping import keep_house
-from support.marks import on_both_controls
+from support.marks import on_both_controls, posix_only
 from support.servers import free_port
 from support.tables import small_table
 
 
+@posix_only
 def test_one_digest_for_a_run_that_failed_drifted_and_shrank(ferry, sqlite, posts):
     for name in ("shrinks", "drifts", "<!channel>"):
         sqlite.run(f'CREATE TABLE "{name}" AS SELECT n FROM {sqlite.series(100)}')

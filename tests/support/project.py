@@ -119,7 +119,7 @@ class Project:
             services.close()
 
     def cli(self, *arguments):
-        out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True) for _ in range(2))
+        out, err = (io.TextIOWrapper(io.BytesIO(), "utf-8", newline="\n", write_through=True) for _ in range(2))
         with (
             mock.patch.dict(os.environ, self.env),
             mock.patch.object(sys, "argv", ["lakeferry", *map(str, arguments)]),

@@ -130,5 +130,6 @@ def certificate(folder, name="IP:127.0.0.1"):
     """A self-signed one, and its key."""
     files = folder / "cert.pem", folder / "key.pem"
     make = f"req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=tests -addext subjectAltName={name}"
-    call(_program("openssl"), *make.split(), "-out", files[0], "-keyout", files[1])
+    make += " -addext basicConstraints=critical,CA:true"
+    call(_program("openssl"), *make.split(), "-config", os.devnull, "-out", files[0], "-keyout", files[1])
     return files

@@ -2,6 +2,7 @@
 
 import json
 from decimal import Decimal
+from pathlib import Path
 
 import polars
 import pyarrow as pa
@@ -331,11 +332,11 @@ def test_many_loads_leave_few_files_and_old_ones_go(ferry, sqlite, set_time):
     versioned(ferry, sqlite), ferry.load()
     for turn in range(2, 14):
         sqlite.run(f"INSERT INTO t VALUES ({100 + turn}, {turn})"), ferry.load()
-    live = sorted(DeltaTable(place(ferry)).file_uris())
+    live = sorted(Path(each).name for each in DeltaTable(place(ferry)).file_uris())
     assert (len(live) <= 4, len(ferry.files(".checkpoint.parquet"))) == (True, 2)
 
     def data_files():
-        return sorted(map(str, place(ferry).glob("part-*")))
+        return sorted(each.name for each in place(ferry).glob("part-*"))
 
     set_time("2100-01-01"), ferry.load()
     assert len(data_files()) == 13
@@ -350,7 +351,7 @@ def test_discovered_rows_and_wildcards_land_under_names_that_engines_take(ferry,
     for name in ("plain", "a/b", "a_b", "_hidden", "50% #1", "日本"):
         small_table(sqlite, f'"{name}"')
     ferry.connect("erp", sqlite)
-    (ferry.folder / "rows.csv").write_text(ferry.cli("discover", "erp", "--target", "delta").out)
+    (ferry.folder / "rows.csv").write_bytes(ferry.cli("discover", "erp", "--target", "delta").out.encode())
     ferry.cli("apply", "rows.csv")
     folders = [each["files"][0].removeprefix("landing/") for each in ferry.load().entities]
     assert [len(polars.read_delta(f"lake/landing/{folder}")) for folder in folders] == [3] * 6

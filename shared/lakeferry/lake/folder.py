@@ -154,7 +154,8 @@ class FolderLake(Lake):
                 if entry.name.startswith(start) and not entry.name.startswith(STAGING):
                     path = f"{folder}/{entry.name}"
                     with suppress(FileNotFoundError):
-                        found |= self.versions(f"{path}/") if entry.is_dir() else {path: _version(entry.stat())}
+                        # On Windows, an entry's own status lacks the file's number.
+                        found |= self.versions(f"{path}/") if entry.is_dir() else {path: _version(Path(entry).stat())}
         return found
 
     @contextmanager

@@ -29,6 +29,8 @@ from lakeferry.model.table import Table
 
 _TEMPORAL = (Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT)
 _READER_PATIENCE_SECONDS = 20
+# In the description of a view.
+_CALLS_NO_TYPE_BLOB = sqlite3.sqlite_version_info >= (3, 41)
 _STORAGE_CLASSES = {"integer": 1, "real": 2, "text": 4, "blob": 8}
 _TYPE_HOLDING = {0: "TEXT", 1: "INTEGER", 2: "REAL", 3: "REAL", 4: "TEXT", 8: "BLOB"}
 
@@ -129,11 +131,25 @@ class Sqlite(Engine):
             infos = self.table_info(Table("temp", "lakeferry_described"))
             self.execute("DROP VIEW temp.lakeferry_described")
             check_names(name.rpartition(":")[0] if name.rpartition(":")[0] in names else name for name in names)
+        declarations = [info[2] for info in infos]
+        if _CALLS_NO_TYPE_BLOB and "BLOB" in declarations and (select != "*" or table in self.views()):
+            declarations = [
+                "" if declared == "BLOB" and self._holds_no_blob(query, name) else declared
+                for name, declared in zip(names, declarations, strict=True)
+            ]
         return [
-            types.declared_column(name, info[2], not info[3])
-            or self._surveyed(query, name).model_copy(update={"declared": info[2] or "ANY"})
-            for name, info in zip(names, infos, strict=True)
+            types.declared_column(name, declared, not info[3])
+            or self._surveyed(query, name).model_copy(update={"declared": declared or "ANY"})
+            for name, declared, info in zip(names, declarations, infos, strict=True)
         ]
+
+    def _holds_no_blob(self, query: str, name: str) -> bool:
+        """Though it holds something."""
+        kind = f"typeof({self.quote(name)})"
+        has_blob, has_any = (
+            self.has_rows(over(Sql(query), "1", Sql(kind + each))) for each in ("= 'blob'", "<> 'null'")
+        )
+        return has_any and not has_blob
 
     def _surveyed(self, query: str, name: str) -> Column:
         """A column's type going by all of its values."""

@@ -37,7 +37,7 @@ def listing(services: Services, stored: Sequence[Row], records: Records) -> Iter
     groups = {row.entity_id: row.group for row in rows}
     for (entity_id, system), left in met.items():
         # A tenant whose connection is no longer set.
-        for record in left if entity_id in groups else ():
+        for record in sorted(left, key=lambda each: each.name) if entity_id in groups else ():
             if record.is_gone:
                 yield Listed(entity_id, groups[entity_id], record.name, system, label=record.name, from_wildcard=True)
 
