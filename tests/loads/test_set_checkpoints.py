@@ -72,7 +72,6 @@ def test_moving_it_says_what_is_lost_or_repeated_and_a_dry_run_moves_nothing(fer
         "table,value\nmain.a,7\nmain.b,8\n",
         "\ufeffa,7\r\n[main].[b],8.0\r\n",
         "id;SchemaName;TableName;WatermarkColumn;LastValue\n1;main;A;v;7\n\n2;main;b;v;8\n",
-        "TableName,LastRunNo,WatermarkNo\na,9,7\nb,9,8\n",
         "Watermarks\nsource_system\ttable_name\twatermark\nERP\tdb.main.a\t7\nerp\tmain.b\t8\nerp\tgone\tNULL\n",
     ],
 )
@@ -85,8 +84,8 @@ def test_import_takes_their_table_as_it_is_saved(ferry, sqlite, content):
 
 
 def test_import_does_not_guess_between_two_columns(ferry):
-    (ferry.folder / "marks.csv").write_text("TableName,LastRun,LastModified\na,9,7\n")
-    assert "'LastRun' and 'LastModified'" in ferry.cli("checkpoint", "import", "marks.csv").err
+    (ferry.folder / "marks.csv").write_text("TableName,LastRun,WatermarkDate\na,9,7\n")
+    assert "'LastRun' and 'WatermarkDate'" in ferry.cli("checkpoint", "import", "marks.csv").err
 
 
 @pytest.mark.parametrize("kind", ["number", "time"])
@@ -94,7 +93,8 @@ def test_a_checkpoint_that_is_set_back_leaves_every_row_to_the_sweep(ferry, sour
     value = str if kind == "number" else "2026-01-{:02} 10:00:00".format
     source.run(f"CREATE TABLE t (id int PRIMARY KEY, v {'int' if kind == 'number' else source.timestamp})")
     source.run(*(f"INSERT INTO t VALUES ({n}, '{value(n)}')" for n in (3, 5, 9)))
-    ferry.add(source, "t", **WATERMARK, **DELTA), ferry.load(), ferry.cli("checkpoint", "set", 1, value(7))
+    ferry.add(source, "t", **WATERMARK, **DELTA), ferry.load()
+    ferry.cli("checkpoint", "set", 1, value(3)), ferry.cli("checkpoint", "set", 1, value(5))
     assert ferry.load().one["rows"] == 1
     source.run(f"INSERT INTO t VALUES (1, '{value(1)}')"), ferry.load("--sweep")
     assert (

@@ -236,3 +236,11 @@ def test_a_table_that_its_wildcard_leaves_out_is_not_one_to_come_after(ferry, sq
     ferry.add(sqlite, "*", target_folder="all"), ferry.add(sqlite, small_table(sqlite, "c"), is_enabled=0)
     ferry.add(sqlite, small_table(sqlite, "o"), options={"after": ["main.c"]})
     assert "no enabled entity" in ferry.run().entities[-1]["error"]
+
+
+def test_a_retry_after_midnight_writes_the_marker_of_its_own_night(ferry, sqlite, set_time):
+    ferry.add(sqlite, "t"), ferry.set(groups__1__schedule="0 0 23 * * *", groups__1__marker="landing/{date}.json")
+    set_time("2026-01-01 23:01")
+    failed = ferry.run()
+    small_table(sqlite), set_time("2026-01-02 00:20"), ferry.cli("retry", failed.run_id)
+    assert ferry.files("")[::2] == ["landing/2026-01-01.json", "landing/erp/t/2026/01/02/t.parquet"]

@@ -134,6 +134,14 @@ def test_a_row_for_fewer_tenants_holds_its_columns_back(ferry, new_db, system, t
     assert landed == [("shop_us", ["id", "label"]), ("shop_eu", ["id"])]
 
 
+def test_a_wildcard_for_one_tenant_holds_its_columns_back_from_a_row_for_all(ferry, new_db):
+    for name in ("shop_eu", "shop_us"):
+        small_table(ferry.connect(name, new_db("sqlite")))
+    ferry.add(None, "t", system="shop_*", target_folder="all")
+    ferry.add(None, "*", system="shop_eu", target_folder="own", options={"exclude_columns": ["label"]})
+    assert (ferry.load().statuses, ferry.cli("status", "--check").code) == (["Skipped", "Succeeded", "Succeeded"], 0)
+
+
 def test_a_tenant_or_its_table_that_goes_is_a_change(ferry, new_db):
     tenants = [ferry.connect(f"s{n}", new_db("sqlite")) for n in range(3)]
     for tenant in tenants:

@@ -186,3 +186,16 @@ def test_a_retry_mends_a_backfill_whose_slot_a_new_zone_has_moved(ferry, sqlite,
 def test_a_group_after_one_that_is_not_there_has_failed(ferry, sqlite):
     ferry.add(sqlite, small_table(sqlite)), ferry.set(groups__1__after=9), ferry.load()
     assert "group 9, which has no enabled row" in health(ferry)["groups"][0]["cause"]
+
+
+def test_a_retry_loads_a_backfills_own_windows_whatever_the_schedule_is_now(ferry, sqlite, set_time):
+    ferry.add(sqlite, "t", filter_clause=WINDOW), set_time("2026-01-31 10:00")
+    failed = ferry.run("--date", "2026-01-20", "--until", "2026-01-24")
+    small_table(sqlite), ferry.set(groups__1__schedule="0 0 2 * * THU")
+    assert (ferry.cli("retry", failed.run_id).code, len(ferry.files())) == (0, 5)
+
+
+def test_a_pattern_that_only_a_wildcards_tables_match_is_no_fault(ferry, sqlite):
+    small_table(sqlite, "dx"), ferry.add(sqlite, "d*", target_folder="all")
+    ferry.add(sqlite, small_table(sqlite), options={"after": ["main.*x"]}), ferry.load()
+    assert not health(ferry)["needs_person"]

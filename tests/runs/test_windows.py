@@ -252,3 +252,21 @@ def test_each_row_lands_once_across_a_new_zone_and_a_backfill_after_it(ferry, sq
     assert before == list(range(before[0], before[-1] + 1)) and before[0] < 24 and before[-1] >= 72
     run_at("23 14:00", "--date", "2026-01-21")
     assert [n for (n,) in ferry.query(ferry.files(), "SELECT id FROM f ORDER BY 1")] == before
+
+
+@pytest.mark.parametrize(
+    ("before", "change"),
+    [
+        ("0 0 */12 * * *", {"groups__1__schedule": "0 0 */6 * * *"}),
+        ("0 0 2 * * *", {"groups__1__schedule": "0 0 */12 * * *"}),
+        ("0 0 2 * * *", {"groups__1__time_zone": "America/Chicago"}),
+    ],
+)
+def test_no_row_lands_twice_by_a_run_or_a_backfill_just_after_a_change(ferry, sqlite, run_at, before, change):
+    ferry.set(groups__1__schedule=before), events(ferry, sqlite)
+    for number in range(120):
+        happen(sqlite, f"{18 + number // 24} {number % 24:02}:30", number)
+    run_at("21 02:06"), run_at("22 02:06"), ferry.set(**change), run_at("22 03:00")
+    run_at("22 04:00", "--date", "2026-01-20", "--until", "2026-01-21")
+    ids = [n for (n,) in ferry.query(ferry.files(), "SELECT id FROM f ORDER BY 1")]
+    assert ids == list(range(ids[0], ids[-1] + 1)) and ids[0] < 48

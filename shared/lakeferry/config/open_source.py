@@ -46,13 +46,14 @@ _MODES = {
     }.items()
     for name in names.split()
 }
-# Each of these, when it is on, asks for at least that mode. Any other keyword of TLS asks for "require".
+# Each of these, when it is on, asks for at least that mode. One that only turns TLS on asks for "require".
 _SWITCHES = {
     **dict.fromkeys(("sslverifycert", "verifyservercertificate"), "verify-ca"),
-    **dict.fromkeys(("sslverify", "sslverifyidentity", "sslaccept", "tls"), "verify-full"),
+    **dict.fromkeys(("sslverify", "sslverifyidentity", "sslcheckhostname", "sslaccept", "tls"), "verify-full"),
 }
-_OF_TLS = re.compile("ssl|tls|^encrypt")
+_OF_TLS = re.compile(r"(use|require|force|enable)?(ssl|tls|encrypt)(mod\w*|enforce|enabled?)?")
 _OFF = re.compile(r"(?i)0|false|no|off|none|disabled?|allow|prefer(red)?|optional|")
+_HOST_AND_PORT = re.compile(r"(?P<host>[^:/]+|\[.*\]):(?P<port>\d+)")
 _UNVERIFIED = ("skip-verify", "accept_invalid_certs")
 
 
@@ -107,13 +108,21 @@ def _renamed(pairs: dict[str, str]) -> dict[str, str]:
     """The other keywords steer a client that is not used here."""
     keywords = {_NAMES[key]: value for key, value in pairs.items() if key in _NAMES and value}
     asked = [
-        "require" if value in _UNVERIFIED else _MODES.get(value.replace("-", "").lower(), _SWITCHES.get(key, "require"))
+        _mode_asked(key, value)
         for key, value in pairs.items()
-        if (key in _SWITCHES or _OF_TLS.search(key)) and key not in _NAMES and not _OFF.fullmatch(value)
+        if (key in _SWITCHES or _OF_TLS.fullmatch(key)) and key not in _NAMES and not _OFF.fullmatch(value)
     ]
-    if with_port := re.fullmatch(r"([^:/]+):(\d+)", keywords.get("host", "")):
-        keywords |= {"host": with_port[1], "port": with_port[2]}
+    hosts = [_HOST_AND_PORT.fullmatch(each.strip()) for each in keywords.get("host", "").split(",")]
+    if all(hosts):
+        keywords |= {name: ",".join(each[name].strip("[]") for each in hosts if each) for name in ("host", "port")}
     return {"sslmode": max(asked, key=list(_MODES.values()).index)} | keywords if asked else keywords
+
+
+def _mode_asked(key: str, value: str) -> str:
+    if value.startswith("{"):  # Node's drivers take an object, and verify unless it says not to.
+        return "require" if "false" in value else "verify-full"
+    usual = "require" if value in _UNVERIFIED else _SWITCHES.get(key, "require")
+    return _MODES.get(value.replace("-", "").lower(), usual)
 
 
 def _as_libpq_reads(text: str, setting: str) -> dict[str, str]:
@@ -149,7 +158,7 @@ def secured(server: Server, setting: str) -> tuple[dict[str, str], bool]:
     if not re.fullmatch(r"[\d,]*" if server.engine == "postgres" else r"\d*", keywords.get("port", "")):
         raise _unreadable(setting)
     # It may be the rest of a malformed string, which must go to no resolver and into no message.
-    if re.search(r"=|^[^/]*\S\s+[^\s,]", keywords.get("host", "")):
+    if re.search(r"=|^[^/]*[^\s,]\s+[^\s,]", keywords.get("host", "")):
         raise _unreadable(setting)
     on_azure = any(_ON_AZURE.search(host) for host in keywords.get("host", "").split(","))
     asks_for_token = keywords.pop("authentication", "").replace(" ", "").lower().startswith("activedirectory")

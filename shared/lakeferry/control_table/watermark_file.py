@@ -13,8 +13,7 @@ _HEADERS = {
     "value": (
         r"(last)?watermark(value)?",
         r"(last)?value|checkpoint",
-        r"(?!.*(col|field|name|type)).*watermark.*",
-        r"(?!.*(col|field|name)).*(last|lsn|version).*",
+        r"(?!.*(col|field|name|type)).*(watermark|last|lsn|version).*",
     ),
     "schema": (r"(source|src|table)?schema(name)?",),
     "system": (r"(source)?system|connection",),

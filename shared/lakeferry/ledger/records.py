@@ -81,7 +81,7 @@ class Reading(Record):
     has_landed: bool = False
     zone: str | None = None
     is_presumed: bool = False
-    """The ledger no longer has the window, so it is the one that today's schedule would give."""
+    """Its file may have been cut otherwise, as the ledger keeps only the latest windows for certain."""
 
 
 class WindowRead(Record):

@@ -167,7 +167,7 @@ def _row(task_no: int, turn: int, planned: Planned) -> dict[str, Any]:
 
 
 def outcomes(reader: Reader, which: sa.ColumnElement[bool]) -> list[Task]:
-    columns = tasks.c["entity_id", "entity_name", "entity_key", "slot_utc", "status", "is_blocked"]
+    columns = tasks.c["entity_id", "entity_name", "entity_key", "source_system", "slot_utc", "status", "is_blocked"]
     return list(reader.execute(sa.select(*columns).where(which, tasks.c.parent_no.is_(None))))
 
 

@@ -1,5 +1,6 @@
 """Each entity's windows that a run has yet to finish, and its latest, from which the next one starts."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
@@ -51,16 +52,20 @@ def mark_read(batch: Batch, entity_key: str, read: WindowRead) -> None:
     )
 
 
-def landed(reader: Reader, group: int, first: datetime, last: datetime) -> dict[tuple[str, datetime], Reading]:
-    """By key and slot: the window that each had when it last landed, as far as the history goes."""
+def planned(
+    reader: Reader, group: int, first: datetime, last: datetime
+) -> dict[tuple[int, str], dict[datetime, Reading]]:
+    """By row, table and slot: the window that each last had, as far as the history goes."""
     query = (
-        sa.select(*tasks.c["entity_key", "slot_utc", "reading"])
+        sa.select(*tasks.c["entity_id", "entity_name", "slot_utc", "reading"])
         .join(runs, runs.c.run_id == tasks.c.run_id)
         .where(runs.c.load_group == group, tasks.c.slot_utc.between(first, last), tasks.c.reading.is_not(None))
-        .where(tasks.c.status == Status.SUCCEEDED, tasks.c.parent_no.is_(None))
+        .where(tasks.c.parent_no.is_(None))
     )
-    found = {(key, slot): reading for key, slot, reading in reader.execute(query.order_by(runs.c.created_utc))}
-    return {which: Reading.model_validate(reading) for which, reading in found.items()}
+    found: dict[tuple[int, str], dict[datetime, Reading]] = defaultdict(dict)
+    for entity_id, name, slot, reading in reader.execute(query.order_by(runs.c.created_utc)):
+        found[entity_id, name][slot] = Reading.model_validate(reading)
+    return found
 
 
 def tried(reader: Reader, group: int, entity_ids: set[int]) -> list[Found]:

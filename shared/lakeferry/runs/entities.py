@@ -158,9 +158,8 @@ class Entities:
         return named
 
     @cached_property
-    def _tenants(self) -> dict[int, str]:
-        """The source_system of each row that serves many."""
-        return {row["entity_id"]: row["tenants"] for row in self._rows if row.get("is_tenant")}
+    def _row_by_id(self) -> dict[int, Row]:
+        return {row["entity_id"]: row for row in self._rows}
 
     def is_disabled(self, system: str, table: str) -> bool:
         """By a row of its own, which a wildcard respects."""
@@ -176,7 +175,7 @@ class Entities:
         # A name that is among those matched is of a table that differs from this one in letter case.
         named = self._named_rows.get((database, matched.name.casefold()), ())
         rows = [row for row in named if _table_name(row) == matched.name or _table_name(row) not in names]
-        tenants = self._tenants.get(wildcard.entity_id, wildcard.source_system)
+        tenants = self._row_by_id[wildcard.entity_id].get("tenants") or wildcard.source_system
 
         def has_fewer_tenants(row: Row) -> bool:
             own = row.get("tenants") or row["source_system"] or ""
@@ -184,22 +183,19 @@ class Entities:
 
         if not wildcard.is_wildcard:
             rows = [row for row in rows if not row.get("is_tenant") or has_fewer_tenants(row)]
-        for row in self._named_rows.get((database, "*"), ()) if wildcard.is_wildcard else ():
+        for row in self._named_rows.get((database, "*"), ()):
             theirs = _table_name(row)
-            is_narrower = _is_narrower(theirs, wildcard.name) or (
-                theirs.casefold() == wildcard.name.casefold() and has_fewer_tenants(row)
-            )
+            is_narrower = _is_narrower(theirs, wildcard.name) if wildcard.is_wildcard else False
+            if has_fewer_tenants(row) and not is_narrower:
+                # Where each is narrower in one way and both hold something back, the one for fewer tables wins.
+                is_narrower = theirs.casefold() == wildcard.name.casefold() or (
+                    _holds_back(row) is not None and _holds_back(self._row_by_id[wildcard.entity_id]) is None
+                )
             rows += [row] if row["is_enabled"] and is_narrower and pattern(theirs).fullmatch(matched.name) else []
         for row in rows:
             own = self._parsed(row).entity
-            reasons = {
-                "is disabled": not row["is_enabled"],
-                "has a column_list": cell_value("column_list", row["column_list"]) not in (None, "*"),
-                "has excluded columns": "exclude_columns" in (row["options"] or ""),
-                "has a filter_clause": cell_value("filter_clause", row["filter_clause"]),
-                "has the same target": own and self._spot(own).casefold() == self._spot(matched).casefold(),
-            }
-            if reason := next((text for text, holds in reasons.items() if holds), None):
+            is_rival = own and self._spot(own).casefold() == self._spot(matched).casefold()
+            if reason := _holds_back(row) or (is_rival and "has the same target"):
                 return f"Its own row, entity {row['entity_id']}, {reason}, so the wildcard leaves it out."
         return None
 
@@ -285,7 +281,7 @@ def in_order(listed: list[Listed], are_expanded: bool = True) -> list[Listed]:
         [
             Node(
                 *(each.entity_id, each.group, each.source_system, each.table_name, each.label),
-                each.entity.options.after if each.entity and (are_expanded or not each.entity.is_wildcard) else (),
+                _waits_for(each.entity, are_expanded) if each.entity else (),
                 each.from_wildcard,
             )
             for each in loaded
@@ -301,6 +297,21 @@ def in_order(listed: list[Listed], are_expanded: bool = True) -> list[Listed]:
         for place, each in enumerate(loaded)
     )
     return [each if each.own_row else next(ordered) for each in listed]
+
+
+def _waits_for(entity: Entity, are_expanded: bool) -> tuple[str, ...]:
+    """Until the wildcards are expanded, only one table's plain names can be checked."""
+    return tuple(name for name in entity.options.after if are_expanded or "*" not in name + entity.name)
+
+
+def _holds_back(row: Row) -> str | None:
+    reasons = {
+        "is disabled": not row["is_enabled"],
+        "has a column_list": cell_value("column_list", row["column_list"]) not in (None, "*"),
+        "has excluded columns": "exclude_columns" in (row["options"] or ""),
+        "has a filter_clause": cell_value("filter_clause", row["filter_clause"]),
+    }
+    return next((text for text, holds in reasons.items() if holds), None)
 
 
 def _is_narrower(one: str, other: str) -> bool:

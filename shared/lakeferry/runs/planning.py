@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import cache
 
-from lakeferry.ledger import entity_state, tasks
+from lakeferry.ledger import entity_state, runs, tasks
 from lakeferry.ledger.batch import Found
 from lakeferry.ledger.records import EntityState, Request
 from lakeferry.ledger.runs import NewRun, Run
 from lakeferry.ledger.tasks import Listed, Plan, Planned
-from lakeferry.model import clock
 from lakeferry.model.entity import Entity
 from lakeferry.model.names import connection_key, pattern
 from lakeferry.model.record import Note
@@ -58,12 +57,9 @@ def _tasks(services: Services, run: NewRun, listed: Listed, planner: WindowPlann
     elif entity.windowed and not request.date:
         yield from planner.tasks(listed, entity)
     elif entity.windowed and request.date:
-        # By the time of a retry, a new schedule may have moved the date's slots.
-        schedule, last = services.settings.schedule(run.group), clock.now() if run.retry_of else run.slot
-        slots = [slot for day in request.days for slot in schedule.slots_on(day) if slot <= last]
-        yield from (planner.backfill(listed, slot) for slot in slots)
-        if not slots:
-            yield Planned(listed, run.slot, "The group does not fire on that date.")
+        yield from list(planner.backfill(listed)) or [
+            Planned(listed, run.slot, "The group does not fire on that date.")
+        ]
     elif not request.date or (request.force and services.target(entity).takes_slots):
         yield Planned(listed, run.filed)
     elif services.target(entity).takes_slots:
@@ -117,10 +113,9 @@ def _moves(listed: Sequence[Listed], stored: Sequence[Found], states: dict[str, 
 def _retried(services: Services, run: NewRun, afresh: list[Planned]) -> list[Planned]:
     """What the first run and its retries have left undone, by the control rows as they are now."""
     earlier = services.control.read(tasks.outcomes, tasks.in_family(run.retry_of or ""))
-    known, leads_on = (
-        {task.entity_id for task in earlier},
-        run.request.is_whole and services.settings.leads_on(run.group),
-    )
+    known = {(task.entity_id, task.source_system) for task in earlier}
+    leads_on = run.request.is_whole and services.settings.leads_on(run.group)
+    leads_on = leads_on and not services.control.read(runs.is_settled, run.retry_of or "")
     earlier = [task for task in earlier if task.status != Status.SKIPPED or task.is_blocked]
     done = {(task.entity_id, task.entity_name, task.slot_utc) for task in earlier if task.status == Status.SUCCEEDED}
     # With no window, a retry may have filed it under another date.
@@ -131,8 +126,9 @@ def _retried(services: Services, run: NewRun, afresh: list[Planned]) -> list[Pla
         entity = task.listed.entity_id, task.listed.name
         return (*entity, task.slot) in done if task.listed.is_windowed else entity in loaded
 
-    def is_owed(entity_id: int) -> bool:
-        """A row that is new to the group is, if what follows the run would otherwise find it missing."""
-        return entity_id in unfinished or not earlier or (leads_on and entity_id not in known)
+    def is_owed(listed: Listed) -> bool:
+        """A row or a tenant that is new to the group is, if what follows the run would otherwise find it missing."""
+        is_new = (listed.entity_id, listed.source_system) not in known
+        return listed.entity_id in unfinished or not earlier or (leads_on and is_new)
 
-    return [task for task in afresh if not is_done(task) and is_owed(task.listed.entity_id) and not task.listed.own_row]
+    return [task for task in afresh if not is_done(task) and is_owed(task.listed) and not task.listed.own_row]

@@ -68,14 +68,16 @@ def carry_out(services: Services, claim: Claim, stop: Stop) -> None:
 
 def _write_marker(services: Services, claim: Claim, template: str) -> None:
     group, lake = claim.entity.load_group, services.lake
-    local = services.settings.schedule(group).local(claim.slot)
+    # A retry may come on a later day, whose marker is not its to write.
+    slot = services.control.patient.read(runs.get, claim.retry_of or claim.run_id).filed_utc
+    local = services.settings.schedule(group).local(slot)
     path = template.format(group=group, run_id=claim.run_id, **time_tokens(local))
     entities = [
         {"entity": each.entity_name, "entity_id": each.entity_id, "source_system": each.source_system}
         | {"slot": clock.iso(each.slot_utc), "rows": each.rows_copied, "files": each.files or []}
         for each in services.control.patient.read(sequels.landed, claim.retry_of or claim.run_id)
     ]
-    content = {"run_id": claim.run_id, "group": group, "slot": clock.iso(claim.slot), "entities": entities}
+    content = {"run_id": claim.run_id, "group": group, "slot": clock.iso(slot), "entities": entities}
     try:
         staged = lake.stage_bytes(path, claim.attempt_id, json.dumps(content, indent=1).encode())
         if not lake.publish(staged.model_copy(update={"replaces": lake.version(path)})):

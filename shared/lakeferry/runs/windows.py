@@ -11,7 +11,7 @@ from functools import cache, cached_property
 from itertools import takewhile
 from typing import Literal
 
-from lakeferry.config.schedule import Window
+from lakeferry.config.schedule import Schedule, Window, zone_named
 from lakeferry.ledger import runs, windows
 from lakeferry.ledger.records import Reading
 from lakeferry.ledger.runs import NewRun
@@ -21,6 +21,8 @@ from lakeferry.model import clock
 from lakeferry.model.entity import Entity
 from lakeferry.model.names import connection_key
 from lakeferry.runs.services import Services
+
+_MARGIN = timedelta(days=2)
 
 
 def definition(entity: Entity) -> str:
@@ -47,20 +49,30 @@ class WindowPlanner:
         self._backfilled: dict[str | None, list[datetime]] = {}
         self._untracked = self._from_history(new) if new and not run.request.date else {}
 
-    def backfill(self, listed: Listed, slot: datetime) -> Planned:
-        stored = next((each for each in self._stored[listed.key] if each.slot_utc == slot), None)
-        if stored:
-            return _planned(listed, stored, "replace")
-        presumed = self._new(listed, slot, self._usual(slot))
-        if earlier := self._landed.get((listed.key or "", slot)):
-            presumed = presumed._replace(zone=earlier.zone)
-        return _planned(listed, presumed, "replace", is_presumed=True)
+    def backfill(self, listed: Listed) -> Iterator[Planned]:
+        """The windows that the dates have had, under any schedule; and today's slots for the time that those leave."""
+        days, owner = set(self._run.request.days), (listed.entity_id, listed.name)
+        stored = {each.slot_utc: each for each in self._stored[listed.key]}
+        known = {
+            slot: Owed(listed.key or "", slot, *owner, each.start, each.end, each.is_sub_daily, each.zone)
+            for slot, each in self._history[owner].items()
+        } | stored
+        wanted = {
+            slot: each
+            for slot, each in known.items()
+            if Schedule(zone=zone_named(each.zone, "A window's zone")).day_of(slot) in days
+        }
+        taken = sorted((each.start_utc, each.end_utc) for each in known.values())
+        for slot in (each for day in days for each in self._schedule.slots_on(day) if each <= self._run.slot):
+            if slot not in known and (left := _left_of(self._usual(slot), taken)):
+                wanted[slot] = self._new(listed, slot, left)
+        yield from (_planned(listed, wanted[slot], "replace", slot not in stored) for slot in sorted(wanted))
 
     @cached_property
-    def _landed(self) -> dict[tuple[str, datetime], Reading]:
-        days = self._run.request.days
-        first, last = map(self._schedule.start_of, (days[0], days[-1] + timedelta(1)))
-        return self._control.read(windows.landed, self._run.group, first, last)
+    def _history(self) -> dict[tuple[int, str], dict[datetime, Reading]]:
+        days, schedule = self._run.request.days, self._schedule
+        first, last = schedule.start_of(days[0] - _MARGIN), schedule.start_of(days[-1] + _MARGIN)
+        return self._control.read(windows.planned, self._run.group, schedule.latest(first), schedule.after(last))
 
     def tasks(self, listed: Listed, entity: Entity) -> Iterator[Planned]:
         """The run's own slot, and then each earlier window that is owed."""
@@ -138,6 +150,17 @@ class WindowPlanner:
             self._backfilled[one.key] = sorted(slot for slot in here - due if slot < self._run.slot)[-1:]
             owed[one.key] = {slot for slot in slots or unplanned if slot < self._run.slot}
         return owed
+
+
+def _left_of(window: Window, taken: Sequence[tuple[datetime, datetime]]) -> Window | None:
+    """The first stretch of it that none of the sorted windows holds."""
+    start, end = window.start, window.end
+    for since, until in taken:
+        if since <= start:
+            start = max(start, until)
+        elif since < until:
+            end = min(end, since)
+    return Window(start, end) if start < end else None
 
 
 def _planned(

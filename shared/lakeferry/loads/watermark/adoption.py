@@ -25,12 +25,23 @@ def position_at(
     if is_number and list(reached) == [False, True]:
         raise ValueError(f"it is above every '{column.name}', and would hide the rows to come. Give the highest")
     floor = f"{int(after, 16) + 1:016x}" if scale == "rowversion" else None
-    own = {"watermark": floor or after, "floor": floor, "scale": scale, "database": selection.source.whereabouts()}
-    new = _new_since(selection, column, former, scale) if former and "after" not in former else None
+    own: dict[str, Any] = {"watermark": floor or after, "floor": floor, "after": after, "scale": scale}
+    own["database"] = selection.source.whereabouts()
     # One that skips nothing leaves the target whole, so its sweeps go on covering every row.
-    if new and not selection.has_rows(new + " AND NOT " + later(selection, column, after)):
-        return own | {"floor": floor or _floor_at(scale, after)}
-    return own | {"after": after}
+    if former and not leaves_rows_out(former) and (new := _new_since(selection, column, former, scale)):
+        skips = selection.has_rows(new + " AND NOT " + later(selection, column, after))
+        whole = {"floor": floor or _floor_at(scale, after), "is_whole": True, "landed": _landed(former)}
+        return own if skips else own | whole
+    return own
+
+
+def leaves_rows_out(position: dict[str, Any]) -> bool:
+    return "after" in position and "is_whole" not in position
+
+
+def _landed(position: dict[str, Any]) -> Any:
+    """How far the loads have come, even if it has been set back since."""
+    return position.get("landed", position["watermark"])
 
 
 def _floor_at(scale: str, after: str) -> int | str:
@@ -42,7 +53,7 @@ def _floor_at(scale: str, after: str) -> int | str:
 def _new_since(selection: Selection, column: Column, former: dict[str, Any], scale: str) -> Sql | None:
     if former["watermark"] is None or former["scale"] != scale:
         return None
-    return floors.compared(selection, column, ">=" if scale == "rowversion" else ">", former["watermark"])
+    return floors.compared(selection, column, ">=" if scale == "rowversion" else ">", _landed(former))
 
 
 def _time(column: Column, value: str) -> str:

@@ -70,7 +70,7 @@ class WatermarkLoad(Load):
         return adoption.position_at(selection, *self._column(selection, None), value, former)
 
     def leaves_rows_out(self, position: dict[str, Any]) -> bool:
-        return "after" in position
+        return adoption.leaves_rows_out(position)
 
     def effect(self, selection: Selection, position: dict[str, Any], former: dict[str, Any] | None = None) -> str:
         return adoption.effect(selection, self._column(selection, position)[0], position, former)
@@ -104,11 +104,13 @@ class WatermarkLoad(Load):
             utc = selection.source.in_utc(column, datetime.fromisoformat(position["floor"]))
             position = position | {"floor": floors.stored(utc)}
         sweep, floor = None, position["floor"] if position else None
-        kept = {"after": position["after"]} if position and "after" in position else {}
+        kept = {name: value for name, value in (position or {}).items() if name in ("after", "is_whole")}
         due = adoption.later(selection, column, kept["after"]) if kept else None
         if position and start.sweep:
             own = find_column(selection.columns, column.name, "watermark_column")
-            sweep = Sweep(selection, own, start.sweep, start.tells_of_deletes, due)
+            sweep = Sweep(
+                selection, own, start.sweep, start.tells_of_deletes, due if self.leaves_rows_out(kept) else None
+            )
         if scale == "rowversion":
             batches, moved = rowversion.read(selection, column, position)
             below = floor and rowversion.compared(selection, column, "<", floor)

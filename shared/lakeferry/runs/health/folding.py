@@ -36,8 +36,6 @@ class Mark(BaseModel):
     is_of_row: bool = False
     """The control row could not be read or expanded."""
     is_of_backfill: bool = False
-    first_run_id: str | None = None
-    """The run that its run is a retry of, or that run itself."""
 
     @property
     def stops_it(self) -> bool:
@@ -143,14 +141,12 @@ class Records:
 def _fold_task(record: Record, task: Found, run: Run, is_backfill: bool) -> None:
     record.entity_id, record.name, record.system = task.entity_id, task.entity_name, task.source_system
     at = task.finished_utc or run.started_utc or run.created_utc
-    known = {"run_id": run.run_id, "first_run_id": run.retry_of or run.run_id, "at": at, "slot": task.slot_utc}
+    known = {"run_id": run.run_id, "at": at, "slot": task.slot_utc}
 
     def is_superseded(mark: Mark) -> bool:
         """A load with no window takes the whole table as it is, so it stands for the slots before it too."""
         is_its = mark.slot == task.slot_utc or (not task.is_windowed and mark.slot < task.slot_utc)
-        # A retry takes up all that is left, even where a new schedule has moved the slots.
-        is_taken_up = run.retry_of and run.retry_of == mark.first_run_id and mark.run_id != run.run_id
-        return mark.stops_it and bool(is_its or mark.is_of_row or is_taken_up)
+        return mark.stops_it and (is_its or mark.is_of_row)
 
     if task.status == Status.SUCCEEDED:
         record.marks = [mark for mark in record.marks if not is_superseded(mark) and not _has_grown_back(mark, task)]
@@ -170,6 +166,8 @@ def _fold_task(record: Record, task: Found, run: Run, is_backfill: bool) -> None
             record.marks.append(Mark(state=NOTED[note.kind], text=note.text, usual_rows=note.usual_rows, **known))
     for oldest in [mark for mark in record.marks if not mark.stops_it][:-_MOST_CHANGES]:
         record.marks.remove(oldest)
+    if task.entity_key not in (None, record.key):
+        record.slot = None  # What it loaded before went to another place.
     record.key, record.is_gone = task.entity_key or record.key, task.status == Status.SKIPPED and not task.is_blocked
     if task.status == Status.SUCCEEDED and task.slot_utc >= (record.slot or datetime.min):
         record.slot, record.loaded_at, record.rows = task.slot_utc, at, task.rows_copied

@@ -25,7 +25,7 @@ def listing(services: Services, stored: Sequence[Row], records: Records) -> Iter
     for row in in_order(rows, are_expanded=False):
         names, found = sorted(each.name for each in met.pop((row.entity_id, row.source_system), ())), []
         if not (entity := row.entity) or row.error or not entity.is_wildcard:
-            yield row
+            yield from [row] * (bool(row.error) or NO_TABLE not in names)
             continue
         for name in filter(pattern(row.name).fullmatch, names):
             table = (one := replace(row, name=name, from_wildcard=True)).table_name

@@ -53,7 +53,7 @@ class ParquetDelivery(Delivery):
         if landed and (landed.end < reading.start or reading.end < landed.start):
             # After a move to a zone further west, times of day come twice, as when the clocks go back.
             landed = self._go_to(shown.replace(fold=1)) or (self._go_to(shown) if reading.is_presumed else None)
-        if landed and reading.is_presumed:
+        if landed and (reading.is_presumed or reading.start == reading.end):
             return landed  # It may have been cut by another schedule or zone, as its neighbours were.
         # No file is replaced by a narrower window's.
         landed = landed or Window(reading.start, reading.end)
