@@ -233,6 +233,16 @@ def test_date_is_replaced_whole_after_a_change_of_schedule_and_a_lost_table_is_t
     assert "load them again with --date" in str(ferry.load().entities)
 
 
+def test_backfill_of_a_date_that_had_two_windows_keeps_the_rows_of_both(ferry, sqlite, set_time):
+    sqlite.run("CREATE TABLE t (id int, happened DATETIME)")
+    sqlite.run("INSERT INTO t VALUES (1, '2026-01-28 12:00:00'), (2, '2026-01-29 04:00:00')")
+    ferry.add(sqlite, "t", **DELTA, filter_clause=WINDOW)
+    for hour in (2, 6):
+        ferry.set(groups__1__schedule=f"0 0 {hour} * * *"), set_time(f"2026-01-29 0{hour}:01"), ferry.load()
+    set_time("2026-01-31 08:00"), ferry.load(), ferry.load("--date", "2026-01-29")
+    assert table_rows(ferry, "SELECT id FROM t ORDER BY id") == [(1,), (2,)]
+
+
 def test_changed_key_names_reset(ferry, postgres):
     versioned(ferry, postgres), ferry.load()
     postgres.run("ALTER TABLE t ADD co int NOT NULL DEFAULT 1, DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, co)")

@@ -81,7 +81,7 @@ class Reading(Record):
     has_landed: bool = False
     zone: str | None = None
     is_presumed: bool = False
-    """Its file may have been cut otherwise, as the ledger keeps only the latest windows for certain."""
+    """The ledger knows no window of its date, so what has landed for that may have been cut otherwise."""
 
 
 class WindowRead(Record):

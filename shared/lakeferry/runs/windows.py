@@ -66,7 +66,9 @@ class WindowPlanner:
         for slot in (each for day in days for each in self._schedule.slots_on(day) if each <= self._run.slot):
             if slot not in known and (left := _left_of(self._usual(slot), taken)):
                 wanted[slot] = self._new(listed, slot, left)
-        yield from (_planned(listed, wanted[slot], "replace", slot not in stored) for slot in sorted(wanted))
+        known_days = set(map(self._schedule.day_of, known))
+        for slot, window in sorted(wanted.items()):
+            yield _planned(listed, window, "replace", self._schedule.day_of(slot) not in known_days)
 
     @cached_property
     def _history(self) -> dict[tuple[int, str], dict[datetime, Reading]]:

@@ -146,7 +146,7 @@ class DeltaDelivery(Delivery):
     def _slots_shared(self) -> pa.Array:
         """The task's own. A daily group's date is loaded afresh whole, whatever its schedule's time was then."""
         reading, slot = self._claim.reading, self._claim.slot
-        is_whole_date = reading and reading.mode == "replace" and not reading.is_sub_daily
+        is_whole_date = reading and reading.is_presumed and not reading.is_sub_daily
         schedule = self._target.schedule
         start, end = (schedule.start_of(schedule.day_of(slot) + timedelta(days)) for days in (0, 1))
         day = (start + timedelta(seconds=each) for each in range(int((end - start).total_seconds())))
