@@ -188,6 +188,7 @@ def test_a_group_after_one_that_is_not_there_has_failed(ferry, sqlite):
     assert "group 9, which has no enabled row" in health(ferry)["groups"][0]["cause"]
 
 
+@on_both_controls
 def test_a_retry_loads_a_backfills_own_windows_whatever_the_schedule_is_now(ferry, sqlite, set_time):
     ferry.add(sqlite, "t", filter_clause=WINDOW), set_time("2026-01-31 10:00")
     failed = ferry.run("--date", "2026-01-20", "--until", "2026-01-24")

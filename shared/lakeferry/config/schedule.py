@@ -188,6 +188,11 @@ def zone_named(name: str | None, setting: str) -> tzinfo:
         raise Refused(f"{setting} is not an IANA time zone: '{name}'.{hint}") from error
 
 
+def shown_in(zone: str | None, moment: datetime) -> datetime:
+    """What the clocks show in a zone that the ledger has stored."""
+    return Schedule(zone=zone_named(zone, "A window's zone")).local(moment)
+
+
 def _listed(field: str, low: int, high: int, names: str) -> str:
     def value(text: str) -> int:
         named = (number for number, name in enumerate(names.split(), low) if name.startswith(text))

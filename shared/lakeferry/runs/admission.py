@@ -15,7 +15,7 @@ from lakeferry.results import Effect
 from lakeferry.runs.effects import effects
 from lakeferry.runs.entities import Entities
 from lakeferry.runs.naming import choose
-from lakeferry.runs.planning import as_new, plan
+from lakeferry.runs.planning import as_new, may_lead_on, plan
 from lakeferry.runs.services import Services
 
 _FIRST_DATE = date(1900, 1, 1)
@@ -90,8 +90,7 @@ def admit_retry(services: Services, run_id: str) -> str:
     # An entity with no window shows the source as it is now.
     filed = first.filed if first.request.date else max(first.filed, schedule.filing(now))
     run = NewRun(runs.fresh_id(first.group, now), first.group, "retry", first.slot, filed, first.request, family)
-    leads_on = first.request.is_whole and services.settings.leads_on(first.group)
-    if not leads_on or services.control.read(runs.is_settled, family):
+    if not may_lead_on(services, run):
         _refuse_if_empty(services, run, f"Nothing is left to retry in {run_id}.")
     return _admit(services, run)
 

@@ -185,7 +185,7 @@ class Entities:
             rows = [row for row in rows if not row.get("is_tenant") or has_fewer_tenants(row)]
         for row in self._named_rows.get((database, "*"), ()):
             theirs = _table_name(row)
-            is_narrower = _is_narrower(theirs, wildcard.name) if wildcard.is_wildcard else False
+            is_narrower = _is_narrower(theirs, wildcard.name)
             if has_fewer_tenants(row) and not is_narrower:
                 # Where each is narrower in one way and both hold something back, the one for fewer tables wins.
                 is_narrower = theirs.casefold() == wildcard.name.casefold() or (

@@ -110,12 +110,17 @@ def _moves(listed: Sequence[Listed], stored: Sequence[Found], states: dict[str, 
     return moves
 
 
+def may_lead_on(services: Services, retry: NewRun) -> bool:
+    """Whether a procedure, a marker or another group still waits for it to succeed."""
+    is_awaited = retry.request.is_whole and services.settings.leads_on(retry.group)
+    return is_awaited and not services.control.read(runs.is_settled, retry.retry_of or "")
+
+
 def _retried(services: Services, run: NewRun, afresh: list[Planned]) -> list[Planned]:
     """What the first run and its retries have left undone, by the control rows as they are now."""
     earlier = services.control.read(tasks.outcomes, tasks.in_family(run.retry_of or ""))
     known = {(task.entity_id, task.source_system) for task in earlier}
-    leads_on = run.request.is_whole and services.settings.leads_on(run.group)
-    leads_on = leads_on and not services.control.read(runs.is_settled, run.retry_of or "")
+    leads_on = may_lead_on(services, run)
     earlier = [task for task in earlier if task.status != Status.SKIPPED or task.is_blocked]
     done = {(task.entity_id, task.entity_name, task.slot_utc) for task in earlier if task.status == Status.SUCCEEDED}
     # With no window, a retry may have filed it under another date.

@@ -11,7 +11,7 @@ from functools import cache, cached_property
 from itertools import takewhile
 from typing import Literal
 
-from lakeferry.config.schedule import Schedule, Window, zone_named
+from lakeferry.config.schedule import Window, shown_in
 from lakeferry.ledger import runs, windows
 from lakeferry.ledger.records import Reading
 from lakeferry.ledger.runs import NewRun
@@ -57,11 +57,7 @@ class WindowPlanner:
             slot: Owed(listed.key or "", slot, *owner, each.start, each.end, each.is_sub_daily, each.zone)
             for slot, each in self._history[owner].items()
         } | stored
-        wanted = {
-            slot: each
-            for slot, each in known.items()
-            if Schedule(zone=zone_named(each.zone, "A window's zone")).day_of(slot) in days
-        }
+        wanted = {slot: each for slot, each in known.items() if shown_in(each.zone, slot).date() in days}
         taken = sorted((each.start_utc, each.end_utc) for each in known.values())
         for slot in (each for day in days for each in self._schedule.slots_on(day) if each <= self._run.slot):
             if slot not in known and (left := _left_of(self._usual(slot), taken)):

@@ -144,7 +144,7 @@ class DeltaDelivery(Delivery):
         return int(is_new.true_count) if mode == "complete" else len(is_new)
 
     def _slots_shared(self) -> pa.Array:
-        """The task's own. A daily group's date is loaded afresh whole, whatever its schedule's time was then."""
+        """The task's own. A daily date whose windows the ledger no longer knows is loaded afresh whole."""
         reading, slot = self._claim.reading, self._claim.slot
         is_whole_date = reading and reading.is_presumed and not reading.is_sub_daily
         schedule = self._target.schedule

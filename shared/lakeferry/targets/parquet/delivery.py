@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import chain
 from typing import Any
 
-from lakeferry.config.schedule import Schedule, Window, zone_named
+from lakeferry.config.schedule import Window, shown_in
 from lakeferry.lake.base import Staged
 from lakeferry.ledger.records import Claim, Decision, Outcome, Reading
 from lakeferry.loads.base import Extract
@@ -48,7 +48,7 @@ class ParquetDelivery(Delivery):
 
     def _place(self, reading: Reading) -> Window:
         """Finds the window's path, and returns what the file there is to hold."""
-        shown = Schedule(zone=zone_named(reading.zone, "A window's zone")).local(self._claim.slot)
+        shown = shown_in(reading.zone, self._claim.slot)
         landed = self._go_to(shown)
         if landed and (landed.end < reading.start or reading.end < landed.start):
             # After a move to a zone further west, times of day come twice, as when the clocks go back.
